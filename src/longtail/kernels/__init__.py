@@ -1,0 +1,1 @@
+"""Compiled loops: arrays and addresses in, arrays out. Callers check every argument first."""

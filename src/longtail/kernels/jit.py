@@ -1,0 +1,44 @@
+"""How kernels are compiled and cached."""
+
+import contextlib
+import os
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No fast-math, so results do not depend on the CPU's vector width. No reference counting, so a
+# kernel cannot allocate: callers hand it NumPy's memory, and it cannot fail half way.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+INLINE_OPTIONS = {**_OPTIONS, "forceinline": True}
+
+_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
+
+def kernel(function: Function) -> Function:
+    """Compile ``function`` on its first call, to run without the GIL, and keep the result on disk."""
+    # Numba misses edits to a callee in another file, but names its cache files after this.
+    function.__qualname__ += f"_{_SOURCES:08x}"
+    compiled = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+    with contextlib.suppress(RuntimeError):  # Raised where no cache folder is writable.
+        compiled.enable_caching()
+    return compiled
+
+
+def inline(function: Function) -> Function:
+    """Let kernels call ``function``, at no cost. It stays a plain function for Python."""
+    return register_jitable(**INLINE_OPTIONS)(function)
+
+
+if hasattr(os, "register_at_fork"):  # A child forked in mid-compilation would inherit a held lock.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )

@@ -1,0 +1,159 @@
+"""A vector of 16 float32 values that kernels use like one number.
+
+A rule written for scalars therefore runs on vector instructions, for any row length, and is compiled
+once. LLVM splits the vector where the CPU's registers are narrower, with the same result.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from longtail.kernels.memory import call
+
+LANES = 16
+
+_I32, _FLOAT = ir.IntType(32), ir.FloatType()
+_VECTOR, _INDICES = ir.VectorType(_FLOAT, LANES), ir.VectorType(_I32, LANES)
+_ZEROS = _VECTOR([0.0] * LANES)
+
+
+class Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+_lanes = Lanes()
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+def _repeat(builder: Any, scalar: Any) -> Any:
+    empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+    return builder.shuffle_vector(builder.insert_element(empty, scalar, _I32(0)), empty, _INDICES(None))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
+    if isinstance(numba_type, Lanes):
+        return value
+    return _repeat(builder, context.cast(builder, value, numba_type, types.float32))
+
+
+def _define(function: Any, arity: int, emit: Callable[..., Any]) -> None:
+    """Extend a Python function or operator to vectors, and to vectors mixed with numbers."""
+
+    class Typing(AbstractTemplate):
+        def generic(self, args: Any, keywords: Any) -> Any:
+            fits = len(args) == arity and all(isinstance(arg, Lanes | types.Number) for arg in args)
+            return signature(_lanes, *args) if fits and _lanes in args else None
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        return emit(builder, *(_as_vector(context, builder, *pair) for pair in pairs))
+
+    infer_global(function)(Typing)
+    mixes = [(Lanes,)] if arity == 1 else [(Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)]
+    for mix in mixes:
+        lower_builtin(function, *mix)(lower)
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    return lambda builder, *args: call(builder, f"llvm.{name}.v{LANES}f32", _VECTOR, *args)
+
+
+def _pick(comparison: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+
+
+_define(operator.add, 2, ir.IRBuilder.fadd)
+_define(operator.sub, 2, ir.IRBuilder.fsub)
+_define(operator.mul, 2, ir.IRBuilder.fmul)
+_define(operator.truediv, 2, ir.IRBuilder.fdiv)
+_define(operator.pow, 2, _llvm("pow"))
+_define(math.sqrt, 1, _llvm("sqrt"))
+_define(min, 2, _pick("<"))
+_define(max, 2, _pick(">"))
+
+
+def _by_count(builder: Any, count: Any, whole: Any, single: Any, masked: Any) -> None:
+    """Branch on how many lanes are wanted: masked moves are slow on some CPUs, and on all for one lane."""
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (is_whole, is_part):
+        with is_whole:
+            whole()
+        with is_part, builder.if_else(builder.icmp_signed("==", count, count.type(1))) as (is_one, is_more):
+            with is_one:
+                single()
+            with is_more:
+                limit = _repeat(builder, builder.trunc(count, _I32))
+                masked(builder.icmp_signed("<", _INDICES(list(range(LANES))), limit))
+
+
+@intrinsic
+def load(typing: Any, row: Any, start: Any, end: Any) -> Any:
+    """Read floats ``start`` to ``start + LANES`` of the row at an address. Those from ``end`` on are 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.gep(builder.inttoptr(args[0], _FLOAT.as_pointer()), [args[1]])
+        vector = builder.bitcast(first, _VECTOR.as_pointer())
+        result = cgutils.alloca_once(builder, _VECTOR)
+        name = f"llvm.masked.load.v{LANES}f32.p0"
+        _by_count(
+            builder,
+            builder.sub(args[2], args[1]),
+            lambda: builder.store(builder.load(vector, align=4), result),
+            lambda: builder.store(builder.insert_element(_ZEROS, builder.load(first), _I32(0)), result),
+            lambda mask: builder.store(call(builder, name, _VECTOR, vector, _I32(4), mask, _ZEROS), result),
+        )
+        return builder.load(result)
+
+    return _lanes(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def store(typing: Any, row: Any, start: Any, end: Any, value: Any) -> Any:
+    """Write the floats that ``load`` would read. A number is written to each of them."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        first = builder.gep(builder.inttoptr(args[0], _FLOAT.as_pointer()), [args[1]])
+        vector = builder.bitcast(first, _VECTOR.as_pointer())
+        lanes = _as_vector(context, builder, args[3], value)
+        name = f"llvm.masked.store.v{LANES}f32.p0"
+        _by_count(
+            builder,
+            builder.sub(args[2], args[1]),
+            lambda: builder.store(lanes, vector, align=4),
+            lambda: builder.store(builder.extract_element(lanes, _I32(0)), first),
+            lambda mask: call(builder, name, ir.VoidType(), lanes, vector, _I32(4), mask),
+        )
+
+    return types.void(types.int64, types.int64, types.int64, value), emit
+
+
+@intrinsic
+def zeros(typing: Any) -> Any:
+    return _lanes(), lambda context, builder, signature, args: _ZEROS
+
+
+@intrinsic
+def total(typing: Any, vector: Any) -> Any:
+    """Sum the lanes pairwise, in one fixed order."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value, half = args[0], LANES // 2
+        while half:
+            swapped = _INDICES([lane ^ half for lane in range(LANES)])
+            value = builder.fadd(value, builder.shuffle_vector(value, value, swapped))
+            half //= 2
+        return builder.extract_element(value, _I32(0))
+
+    return types.float32(_lanes), emit

@@ -1,0 +1,84 @@
+"""Raw memory for kernels: typed pointers, prefetch and atomics. An address is an int64."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+CACHE_LINE = 64
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    """Emit a call to the LLVM intrinsic or C function ``name``."""
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def _pointer_to(element: Any) -> Callable[[int], Any]:
+    @intrinsic
+    def pointer(typing: Any, address: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+        return types.CPointer(element)(types.int64), emit
+
+    return pointer
+
+
+floats_at = _pointer_to(types.float32)
+ints_at = _pointer_to(types.int64)
+
+
+@intrinsic
+def address_of(typing: Any, array: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, _I64)
+
+    return types.int64(array), emit
+
+
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Start loading a cache line. Any address is allowed, even one that is not mapped."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
+        read, keep_in_all_caches, data = _I32(0), _I32(3), _I32(1)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, keep_in_all_caches, data)
+
+    return types.void(types.int64), emit
+
+
+@intrinsic
+def atomic_add(typing: Any, address: Any, amount: Any) -> Any:
+    """Add to the int64 at ``address``, and return what it held before."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.atomic_rmw("add", builder.inttoptr(args[0], _I64.as_pointer()), args[1], "acq_rel")
+
+    return types.int64(types.int64, types.int64), emit
+
+
+@intrinsic
+def claim(typing: Any, address: Any, value: Any) -> Any:
+    """Write ``value`` at ``address`` if the int64 there is still zero, and say whether it was."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[0], _I64.as_pointer())
+        return builder.extract_value(builder.cmpxchg(pointer, _I64(0), args[1], "monotonic"), 1)
+
+    return types.boolean(types.int64, types.int64), emit
+
+
+@intrinsic
+def yield_core(typing: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", _I32)
+
+    return types.void(), emit

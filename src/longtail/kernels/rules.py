@@ -1,0 +1,207 @@
+"""The optimizers' rules, each written once.
+
+A formula takes and returns plain numbers, or vectors of them. A rule is a named tuple of settings,
+whose type tells ``step_record`` how to run a formula over a record: weights, then each slot.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import overload
+
+from longtail.kernels.jit import INLINE_OPTIONS, inline
+from longtail.kernels.lanes import LANES, load, store, total, zeros
+from longtail.kernels.memory import floats_at
+from longtail.kernels.vectors import FLOAT, add_row, dot_rows
+
+# The root of the smallest float32. As a floor under divisors it makes 0/0 zero, and changes nothing else.
+TINY = np.float32(1.1e-19)
+
+
+class SgdRule(NamedTuple):
+    lr: float
+
+
+class AdagradRule(NamedTuple):
+    lr: float
+    eps: float
+
+
+class RowwiseAdagradRule(AdagradRule):
+    pass
+
+
+class AdagradDecayRule(NamedTuple):
+    lr: float
+    eps: float
+    periods: float  # Whole decay periods since the start.
+    decay_rate: float
+    baseline: float
+
+
+class AdamRule(NamedTuple):
+    rate: float  # The learning rate with the bias correction.
+    one_minus_beta1: float
+    one_minus_beta2: float
+    eps: float
+    weight_decay: float
+
+
+class FtrlRule(NamedTuple):
+    """FTRL with the linear term stored as ``lr·z``, so every setting here but ``power`` is times ``lr``."""
+
+    lr: float
+    l1: float
+    twice_l2: float
+    twice_shrinkage: float  # Not times lr: it is added to the gradient.
+    power: float  # -lr_power
+
+
+class GroupFtrlRule(FtrlRule):
+    pass
+
+
+@inline
+def adagrad(rule: Any, w: float, n: float, g: float) -> tuple[float, float]:
+    n = n + g * g
+    return w - rule.lr * g / max(math.sqrt(n) + rule.eps, TINY), n
+
+
+@inline
+def adam(rule: AdamRule, w: float, m: float, v: float, g: float) -> tuple[float, float, float]:
+    m = m + rule.one_minus_beta1 * (g - m)
+    v = v + rule.one_minus_beta2 * (g * g - v)
+    return w - (rule.rate * m / max(math.sqrt(v) + rule.eps, TINY) + rule.weight_decay * w), m, v
+
+
+@inline
+def ftrl_root(rule: FtrlRule, n: float) -> Any:
+    return max(math.sqrt(n) if rule.power == 0.5 else n**rule.power, TINY)
+
+
+@inline
+def ftrl_linear(rule: FtrlRule, w: float, n: float, z: float, h: float, m: float) -> tuple[float, float]:
+    """The new linear term and the curvature, for shrunk gradient ``h`` and trial accumulator ``m``."""
+    root = ftrl_root(rule, m)
+    return z + (rule.lr * h - (root - ftrl_root(rule, n)) * w), root + rule.twice_l2
+
+
+@inline
+def ftrl(rule: FtrlRule, w: float, n: float, z: float, g: float) -> tuple[float, float, float]:
+    m = n + g * g
+    z, q = ftrl_linear(rule, w, n, z, g + rule.twice_shrinkage * w, m)
+    return (min(max(z, -rule.l1), rule.l1) - z) / q, m, z
+
+
+def _step_sgd(rule: Any, w: int, g: int, dim: int) -> None:
+    add_row(w, g, -rule.lr, dim)
+
+
+def _step_adagrad(rule: Any, w: int, g: int, dim: int) -> None:
+    n = w + dim * FLOAT
+    for j in range(0, dim, LANES):
+        new_w, new_n = adagrad(rule, load(w, j, dim), load(n, j, dim), load(g, j, dim))
+        store(w, j, dim, new_w)
+        store(n, j, dim, new_n)
+
+
+def _step_rowwise_adagrad(rule: Any, w: int, g: int, dim: int) -> None:
+    n = floats_at(w)[dim] + dot_rows(g, g, dim) / np.float32(dim)
+    floats_at(w)[dim] = n
+    add_row(w, g, -rule.lr / max(math.sqrt(n) + rule.eps, TINY), dim)
+
+
+def _step_adagrad_decay(rule: Any, w: int, g: int, dim: int) -> None:
+    n, decays = w + dim * FLOAT, floats_at(w + 2 * dim * FLOAT)
+    if rule.periods > decays[0]:
+        decays[0] += 1
+        for j in range(0, dim, LANES):
+            store(n, j, dim, max(load(n, j, dim) * rule.decay_rate, rule.baseline))
+    step_record(AdagradRule(rule.lr, rule.eps), w, g, dim)
+
+
+def _step_adam(rule: Any, w: int, g: int, dim: int) -> None:
+    m, v = w + dim * FLOAT, w + 2 * dim * FLOAT
+    for j in range(0, dim, LANES):
+        new_w, new_m, new_v = adam(rule, load(w, j, dim), load(m, j, dim), load(v, j, dim), load(g, j, dim))
+        store(w, j, dim, new_w)
+        store(m, j, dim, new_m)
+        store(v, j, dim, new_v)
+
+
+def _step_ftrl(rule: Any, w: int, g: int, dim: int) -> None:
+    n, z = w + dim * FLOAT, w + 2 * dim * FLOAT
+    for j in range(0, dim, LANES):
+        new_w, new_n, new_z = ftrl(rule, load(w, j, dim), load(n, j, dim), load(z, j, dim), load(g, j, dim))
+        store(w, j, dim, new_w)
+        store(n, j, dim, new_n)
+        store(z, j, dim, new_z)
+
+
+def _step_group_ftrl(rule: Any, w: int, g: int, dim: int) -> None:
+    n, z = w + dim * FLOAT, w + 2 * dim * FLOAT
+    squares = zeros()
+    for j in range(0, dim, LANES):
+        old_w, old_n, grad = load(w, j, dim), load(n, j, dim), load(g, j, dim)
+        h = grad + rule.twice_shrinkage * old_w
+        new_z, q = ftrl_linear(rule, old_w, old_n, load(z, j, dim), h, old_n + h * h)
+        store(w, j, dim, new_z / q)
+        store(n, j, dim, old_n + grad * grad)  # DeepRec steps by h² but stores g².
+        store(z, j, dim, new_z)
+        squares = squares + new_z * new_z
+    norm = max(math.sqrt(total(squares)), TINY)
+    shrink = min(rule.l1 / norm - np.float32(1), np.float32(0))
+    for j in range(0, dim, LANES):
+        store(w, j, dim, load(w, j, dim) * shrink + 0)  # Adding 0 turns -0.0 into 0.0.
+
+
+def _align_ftrl(rule: Any, w: int, dim: int) -> None:
+    n, z = w + dim * FLOAT, w + 2 * dim * FLOAT
+    for j in range(dim):
+        weight = floats_at(w)[j]
+        q = ftrl_root(rule, floats_at(n)[j]) + rule.twice_l2
+        floats_at(z)[j] = 0 if weight == 0 else -(q * weight + math.copysign(rule.l1, weight))
+
+
+def _align_group_ftrl(rule: Any, w: int, dim: int) -> None:
+    z = w + 2 * dim * FLOAT
+    align_record(FtrlRule(rule.lr, np.float32(0), rule.twice_l2, rule.twice_shrinkage, rule.power), w, dim)
+    add_row(z, z, rule.l1 / max(math.sqrt(dot_rows(z, z, dim)), TINY), dim)
+
+
+def _align_nothing(rule: Any, w: int, dim: int) -> None:
+    pass
+
+
+_STEPS: dict[type, Callable[..., None]] = {
+    SgdRule: _step_sgd,
+    AdagradRule: _step_adagrad,
+    RowwiseAdagradRule: _step_rowwise_adagrad,
+    AdagradDecayRule: _step_adagrad_decay,
+    AdamRule: _step_adam,
+    FtrlRule: _step_ftrl,
+    GroupFtrlRule: _step_group_ftrl,
+}
+_ALIGNS: dict[type | None, Callable[..., None]] = {FtrlRule: _align_ftrl, GroupFtrlRule: _align_group_ftrl}
+
+
+def step_record(rule: Any, w: int, g: int, dim: int) -> None:
+    """Take one step on the record at address ``w``, with the gradient at address ``g``."""
+    raise TypeError("step_record runs inside kernels only.")
+
+
+def align_record(rule: Any, w: int, dim: int) -> None:
+    """Set the slots from which FTRL rebuilds the weights, so that it gets those now in the record."""
+    raise TypeError("align_record runs inside kernels only.")
+
+
+@overload(step_record, jit_options=INLINE_OPTIONS)
+def _choose_step(rule: Any, w: int, g: int, dim: int) -> Callable[..., None]:
+    return _STEPS[rule.instance_class]
+
+
+@overload(align_record, jit_options=INLINE_OPTIONS)
+def _choose_align(rule: Any, w: int, dim: int) -> Callable[..., None]:
+    return _ALIGNS.get(getattr(rule, "instance_class", None), _align_nothing)

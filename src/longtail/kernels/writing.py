@@ -1,0 +1,163 @@
+"""Kernels that change a table, in two rounds.
+
+The first round only reads: it merges repeats, checks gradients and counts the ids that are new. The
+caller can then refuse the call or make room. The second round writes, and cannot fail.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from longtail.kernels.fresh import Fresh, write_fresh
+from longtail.kernels.grouping import SEEN_PER_ID, collect_part, deal_chunk, number_distinct
+from longtail.kernels.index import Index, find_records, insert, prefetch_home
+from longtail.kernels.jit import inline, kernel
+from longtail.kernels.memory import address_of, atomic_add
+from longtail.kernels.rules import align_record, step_record
+from longtail.kernels.threads import Crew, await_tasks, first_task, next_task
+from longtail.kernels.vectors import AHEAD, FLOAT, add_row, copy_row, dot_rows, fill_row, prefetch_row
+
+# Squares of larger gradients would soon overflow the float32 accumulators.
+MAX_GRADIENT_NORM = 1e15
+
+# Columns of `parts`: where a part's distinct ids start, their count, how many are new, and whether a
+# gradient was refused.
+FIRST, DISTINCT, NEW, REFUSED = range(4)
+SIZE, STEP = range(2)  # Entries of `counts`.
+
+# `parts`; then, for each distinct id, itself and its record, and its last position or its summed gradient.
+Plan = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+# Gradient rows; and for bags, which row each id takes and times what (both empty otherwise).
+Gradients = tuple[np.ndarray, np.ndarray, np.ndarray]
+SCRATCH_PER_ID = 4 + SEEN_PER_ID
+
+
+@inline
+def _sum_gradients(
+    gradients: Gradients, positions: np.ndarray, numbers: np.ndarray, sums: int, distinct: int
+) -> bool:
+    """Sum the gradient of each distinct id, and say whether all the sums are safe to apply."""
+    grads, sources, scales = gradients
+    dim, pooled = grads.shape[1], len(sources) > 0
+    first, size = address_of(grads), dim * FLOAT
+    fill_row(sums, 0.0, distinct * dim)
+    for i in range(len(positions)):
+        row, ahead = positions[i], positions[np.uint64(min(i + AHEAD, len(positions) - 1))]
+        scale = np.float32(1)
+        if pooled:
+            row, ahead, scale = sources[row], sources[ahead], scales[row]
+        prefetch_row(first + ahead * size, dim)
+        add_row(sums + numbers[i] * size, first + row * size, scale, dim)
+    return dot_rows(sums, sums, distinct * dim) <= MAX_GRADIENT_NORM**2 or _each_is_safe(sums, distinct, dim)
+
+
+@inline
+def _each_is_safe(sums: int, distinct: int, dim: int) -> bool:
+    for row in range(sums, sums + distinct * dim * FLOAT, dim * FLOAT):  # noqa: SIM110
+        if not dot_rows(row, row, dim) <= MAX_GRADIENT_NORM**2:
+            return False
+    return True
+
+
+@kernel
+def plan_writes(
+    crew: Crew,
+    index: Index,
+    ids: np.ndarray,
+    gradients: Gradients,
+    ends: np.ndarray,
+    scratch: np.ndarray,
+    plan: Plan,
+) -> None:
+    """Fill in ``plan``: one task for each chunk (a row of ``ends``), then one for each part."""
+    parts, keys, records, last, sums = plan
+    n, chunks, salt = len(ids), len(ends), index[0]
+    part_of, order, positions, numbers = scratch[:n], scratch[n : 2 * n], scratch[2 * n :], scratch[3 * n :]
+    task = first_task(crew)
+    while 0 <= task < chunks:
+        deal_chunk(ids, salt, task, part_of, order, ends[task])
+        task = next_task(crew)
+    while task >= 0:
+        await_tasks(crew, chunks)
+        part = parts[task - chunks]
+        start, end = collect_part(ids, order, ends, task - chunks, positions, keys)
+        seen = scratch[4 * n + SEEN_PER_ID * start : 4 * n + SEEN_PER_ID * end]
+        stop = start + number_distinct(keys[start:end], salt, seen, numbers[start:end])
+        part[FIRST], part[DISTINCT], part[REFUSED] = start, stop - start, False
+        if len(sums):
+            own = address_of(sums) + start * sums.shape[1] * FLOAT
+            safe = _sum_gradients(gradients, positions[start:end], numbers[start:end], own, stop - start)
+            part[REFUSED] = not safe
+        else:
+            for i in range(start, end):
+                last[start + numbers[i]] = positions[i]
+        part[NEW] = find_records(index, keys[start:stop], records[start:stop])
+        task = next_task(crew)
+
+
+@inline
+def _create_records(
+    index: Index, counts: np.ndarray, fresh: Fresh, dim: int, spare: np.ndarray, plan: Plan, part: int
+) -> tuple[int, int]:
+    """Give the part's new ids their initial records, and return the span of its distinct ids."""
+    parts, keys, records = plan[0], plan[1], plan[2]
+    start, stop = parts[part, FIRST], parts[part, FIRST] + parts[part, DISTINCT]
+    if parts[part, NEW]:
+        taken, width = 0, len(fresh[2])
+        for earlier in range(part):
+            taken += parts[earlier, NEW]
+        first = taken
+        for i in range(start, stop):
+            prefetch_home(index, keys[min(i + AHEAD, stop - 1)])
+            if records[i] == 0:
+                records[i] = spare[taken]
+                insert(index, keys[i], records[i])
+                taken += 1
+        for i in range(start, stop):  # A loop of its own: an insert waits for all earlier writes.
+            if first < taken and records[i] == spare[first]:
+                write_fresh(fresh, keys[i], records[i], dim, width)
+                first += 1
+        atomic_add(address_of(counts[SIZE:]), parts[part, NEW])
+    return start, stop
+
+
+@kernel
+def apply_gradients(
+    crew: Crew, index: Index, counts: np.ndarray, fresh: Fresh, spare: np.ndarray, plan: Plan, rule: Any
+) -> None:
+    records, sums = plan[2], plan[4]
+    dim, width, task = sums.shape[1], len(fresh[2]), first_task(crew)
+    while task >= 0:
+        if task == 0:
+            counts[STEP] += 1
+        start, stop = _create_records(index, counts, fresh, dim, spare, plan, task)
+        for i in range(start, stop):
+            prefetch_row(records[np.uint64(min(i + AHEAD, stop - 1))], width)
+            step_record(rule, records[np.uint64(i)], address_of(sums) + i * dim * FLOAT, dim)
+        task = next_task(crew)
+
+
+@kernel
+def assign_values(
+    crew: Crew,
+    index: Index,
+    counts: np.ndarray,
+    fresh: Fresh,
+    spare: np.ndarray,
+    plan: Plan,
+    rule: Any,
+    dim: int,
+    values: np.ndarray,
+) -> None:
+    """Overwrite weights, or whole records if ``values`` is that wide; then ``rule`` must be None."""
+    records, last = plan[2], plan[3]
+    width, task = values.shape[1], first_task(crew)
+    while task >= 0:
+        start, stop = _create_records(index, counts, fresh, dim, spare, plan, task)
+        for i in range(start, stop):
+            ahead = min(i + AHEAD, stop - 1)
+            prefetch_row(records[ahead], len(fresh[2]))
+            prefetch_row(address_of(values) + last[ahead] * width * FLOAT, width)
+            copy_row(records[i], address_of(values) + last[i] * width * FLOAT, width)
+            align_record(rule, records[i], dim)
+        task = next_task(crew)

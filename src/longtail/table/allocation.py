@@ -1,0 +1,86 @@
+"""Memory for a table's records, its index and the working space of a call."""
+
+import contextlib
+import mmap
+import threading
+
+import numpy as np
+
+from longtail.kernels.memory import CACHE_LINE
+
+HUGE_PAGE = 2 << 20
+_LARGEST_SLAB = 256 << 20
+_LARGEST_KEPT_SCRATCH = 128 << 20
+
+
+def zeroed_pages(size: int) -> np.ndarray:
+    """Bytes straight from the system: resident only once touched, and returned as soon as dropped."""
+    if size < HUGE_PAGE:
+        return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.uint8)
+    mapping = mmap.mmap(-1, size + HUGE_PAGE, access=mmap.ACCESS_COPY)
+    pages = np.frombuffer(mapping, np.uint8)
+    start = -pages.ctypes.data % HUGE_PAGE
+    with contextlib.suppress(AttributeError, OSError):  # Huge pages spare random reads most TLB misses.
+        mapping.madvise(mmap.MADV_HUGEPAGE, start, size)
+    return pages[start : start + size]
+
+
+class Records:
+    """Hands out the addresses of equal records. They never move, so growing copies nothing."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._slabs: list[np.ndarray] = []
+        self._unused = range(0)
+        self._freed: list[np.ndarray] = []
+
+    def take(self, count: int) -> np.ndarray:
+        pieces = [np.empty(0, np.int64)]
+        while count:
+            pieces.append(self._reuse(count) if self._freed else self._carve(count))
+            count -= len(pieces[-1])
+        return np.concatenate(pieces)
+
+    def give_back(self, addresses: np.ndarray) -> None:
+        if len(addresses):
+            self._freed.append(addresses.copy())
+
+    def _reuse(self, most: int) -> np.ndarray:
+        freed = self._freed.pop()
+        if len(freed) > most:
+            self._freed.append(freed[most:])
+        return freed[:most]
+
+    def _carve(self, most: int) -> np.ndarray:
+        if not self._unused:
+            doubled = min(2 * len(self._slabs[-1]), _LARGEST_SLAB) if self._slabs else mmap.PAGESIZE
+            slab = zeroed_pages(max(doubled, most * self._size))
+            self._slabs.append(slab)
+            self._unused = range(slab.ctypes.data, slab.ctypes.data + len(slab) - self._size + 1, self._size)
+        taken, self._unused = self._unused[:most], self._unused[most:]
+        return np.arange(len(taken), dtype=np.int64) * self._size + taken.start
+
+
+class _Scratch(threading.local):
+    """Each thread's working space. Reusing it spares a page fault for every 4 KB of every step."""
+
+    kept = np.empty(0, np.uint8)
+
+    def arrays(self, *requests: tuple[type, int]) -> list[np.ndarray]:
+        """An uninitialized array for each (dtype, length), valid until this thread asks again."""
+        sizes = [length * _ITEM_SIZES[dtype] for dtype, length in requests]
+        needed = sum(sizes) + CACHE_LINE * len(sizes)
+        space = self.kept
+        if needed > len(space):
+            space = zeroed_pages(needed + needed // 4)
+            if needed <= _LARGEST_KEPT_SCRATCH:
+                self.kept = space
+        arrays, start = [], 0
+        for (dtype, length), size in zip(requests, sizes, strict=True):
+            arrays.append(np.ndarray(length, dtype, space, start))
+            start += size + -size % CACHE_LINE
+        return arrays
+
+
+_ITEM_SIZES: dict[type, int] = {np.int64: 8, np.uint32: 4, np.float32: 4}
+scratch = _Scratch()
