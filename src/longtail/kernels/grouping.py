@@ -8,48 +8,48 @@ import numpy as np
 
 from longtail.kernels.hashing import mix
 from longtail.kernels.jit import inline
+from longtail.kernels.memory import address_of, copy_bytes
 
 CHUNK = 8192  # Ids dealt by one task.
 SEEN_PER_ID = 4  # Entries of scratch space that `number_distinct` needs for each id.
 
+# Ids and their positions, sorted by part within each chunk; and for each chunk, where each part starts.
+Dealt = tuple[np.ndarray, np.ndarray, np.ndarray]
+
 
 @inline
-def deal_chunk(
-    ids: np.ndarray, salt: int, chunk: int, part_of: np.ndarray, order: np.ndarray, ends: np.ndarray
-) -> None:
-    """Sort one chunk's positions by part into ``order``, and note in ``ends`` where each part stops."""
+def deal_chunk(ids: np.ndarray, salt: int, chunk: int, parts: int, part_of: np.ndarray, dealt: Dealt) -> None:
     first, last = np.uint64(chunk * CHUNK), np.uint64(min(chunk * CHUNK + CHUNK, len(ids)))
-    mask = len(ends) - 1
+    keys, positions, starts = dealt[0], dealt[1], dealt[2][chunk]
+    cursors = starts[1:]  # Each ends up at the end of its part, which is the start of the next.
+    for part in range(parts + 1):
+        starts[part] = 0
     for i in range(first, last):
-        part_of[i] = (mix(ids[i] ^ salt) >> 48) & mask
-    for part in range(len(ends)):
-        ends[part] = 0
+        part_of[i] = (mix(ids[i] ^ salt) >> 48) & (parts - 1)
     for i in range(first, last):
-        ends[part_of[i]] += 1
-    start = np.uint32(first)
-    for part in range(len(ends)):
-        start, ends[part] = np.uint32(start + ends[part]), start
+        cursors[part_of[i]] += 1
+    starts[0] = start = np.uint32(first)
+    for part in range(parts):
+        start, cursors[part] = np.uint32(start + cursors[part]), start
     for i in range(first, last):
-        at = ends[part_of[i]]
-        order[at] = i
-        ends[part_of[i]] = at + 1
+        part = part_of[i]
+        at = cursors[part]
+        keys[at], positions[at], cursors[part] = ids[i], i, at + 1
 
 
 @inline
-def collect_part(
-    ids: np.ndarray, order: np.ndarray, ends: np.ndarray, part: int, positions: np.ndarray, keys: np.ndarray
-) -> tuple[int, int]:
-    """List a part's positions and ids, after those of all earlier parts, and return their span."""
-    start = 0
-    if part:
-        for chunk in range(len(ends)):
-            start += ends[chunk, part - 1] - chunk * CHUNK
-    at = np.uint64(start)
-    for chunk in range(len(ends)):
-        for i in range(ends[chunk, part - 1] if part else np.uint32(chunk * CHUNK), ends[chunk, part]):
-            positions[at], keys[at] = order[i], ids[order[i]]
-            at += np.uint64(1)
-    return start, int(np.int64(at))
+def collect_part(dealt: Dealt, part: int, keys: np.ndarray, positions: np.ndarray) -> tuple[int, int]:
+    """List a part's ids and positions, after those of all earlier parts, and return their span."""
+    starts, start = dealt[2], 0
+    for chunk in range(len(starts)):
+        start += np.int64(starts[chunk, part]) - chunk * CHUNK
+    end = start
+    for chunk in range(len(starts)):
+        source, count = np.int64(starts[chunk, part]), np.int64(starts[chunk, part + 1] - starts[chunk, part])
+        copy_bytes(address_of(keys) + 8 * end, address_of(dealt[0]) + 8 * source, 8 * count)
+        copy_bytes(address_of(positions) + 4 * end, address_of(dealt[1]) + 4 * source, 4 * count)
+        end += count
+    return start, end
 
 
 @inline

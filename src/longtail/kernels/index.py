@@ -9,10 +9,11 @@ full, in a later one. Four ids are compared without a branch, and most searches 
 """
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from longtail.kernels.hashing import mix
 from longtail.kernels.jit import inline, kernel
-from longtail.kernels.memory import CACHE_LINE, address_of, claim, ints_at, prefetch
+from longtail.kernels.memory import CACHE_LINE, address_of, claim, equal_of_four, ints_at, prefetch
 from longtail.kernels.vectors import AHEAD
 
 SLOTS = 4
@@ -21,11 +22,14 @@ Index = tuple[int, int, int, int]
 
 
 @inline
+def _place(index: Index, code: int) -> tuple[int, int]:
+    """The address of a hash code's segment, and the offset of its home line there."""
+    return ints_at(index[1])[(code >> 32) & index[2]], code & index[3]
+
+
+@inline
 def _home(index: Index, key: int) -> tuple[int, int]:
-    """The address of the id's segment, and the offset of its home line there."""
-    salt, directory, directory_mask, line_mask = index
-    code = mix(key ^ salt)
-    return ints_at(directory)[(code >> 32) & directory_mask], int(code & line_mask)
+    return _place(index, mix(key ^ index[0]))
 
 
 @inline
@@ -34,17 +38,14 @@ def _after(index: Index, offset: int) -> int:
 
 
 @inline
-def _is_full(line: int) -> bool:
-    slots = ints_at(line)
-    return (slots[4] != 0) & (slots[5] != 0) & (slots[6] != 0) & (slots[7] != 0)
+def _free_slots(line: int) -> int:
+    return equal_of_four(line + 8 * SLOTS, 0)
 
 
 @inline
 def _match(line: int, key: int) -> int:
-    slots, record = ints_at(line), 0
-    for slot in range(SLOTS):
-        record |= slots[SLOTS + slot] & -np.int64(slots[slot] == key)
-    return record
+    hits = equal_of_four(line, key) & ~_free_slots(line)
+    return ints_at(line)[SLOTS + trailing_zeros(hits | 1 << SLOTS - 1)] & -np.int64(hits != 0)
 
 
 @inline
@@ -53,7 +54,7 @@ def _search(index: Index, key: int) -> tuple[int, int, int]:
     segment, offset = _home(index, key)
     while True:
         record = _match(segment + offset, key)
-        if record != 0 or not _is_full(segment + offset):
+        if record != 0 or _free_slots(segment + offset):
             return record, segment, offset
         offset = _after(index, offset)
 
@@ -62,19 +63,23 @@ def _search(index: Index, key: int) -> tuple[int, int, int]:
 def find_records(index: Index, ids: np.ndarray, records: np.ndarray) -> int:
     """Write each id's record to ``records``, 0 if it has none, and return how many have none."""
     count, missing = len(ids), 0
-    lines, keys = ints_at(address_of(records)), ints_at(address_of(ids))
+    found, keys = ints_at(address_of(records)), ints_at(address_of(ids))
     for i in range(count):
-        segment, offset = _home(index, keys[i])
-        lines[i] = segment + offset
-    for i in range(min(2 * AHEAD, count)):
-        prefetch(lines[i])
-    for i in range(count):
-        prefetch(lines[min(i + 2 * AHEAD, count - 1)])
-        record = _match(lines[i], keys[i])
-        if record == 0:
-            record = _search(index, keys[i])[0]
-            missing += record == 0
-        lines[i] = record
+        found[i] = mix(keys[i] ^ index[0])
+    for i in range(-min(AHEAD, count), count):
+        ahead = i + min(AHEAD, count)
+        if ahead < count:
+            segment, offset = _place(index, found[ahead])
+            found[ahead] = segment + offset
+            prefetch(segment + offset)
+        if i >= 0:
+            line = found[i]
+            record = found[i] = _match(line, keys[i])
+            prefetch(line + CACHE_LINE * (record == 0))
+    for i in range(count):  # By now the line after each miss is here too.
+        if found[i] == 0:
+            found[i] = _search(index, keys[i])[0]
+            missing += found[i] == 0
     return missing
 
 
@@ -83,12 +88,12 @@ def insert(index: Index, key: int, record: int) -> None:
     """Add an id that is known to be absent. Threads may do so at once, for different ids."""
     segment, offset = _home(index, key)
     while True:
-        slots = ints_at(segment + offset)
-        for slot in range(SLOTS):
-            if slots[SLOTS + slot] == 0 and claim(segment + offset + 8 * (SLOTS + slot), record):
-                slots[slot] = key
-                return
-        offset = _after(index, offset)
+        free = _free_slots(segment + offset)
+        if free == 0:
+            offset = _after(index, offset)
+        elif claim(segment + offset + 8 * (SLOTS + trailing_zeros(free)), record):
+            ints_at(segment + offset)[trailing_zeros(free)] = key
+            return
 
 
 @inline
@@ -108,11 +113,11 @@ def rehash(index: Index, old_segment: np.ndarray) -> None:
 @inline
 def _close_gap(index: Index, segment: int, offset: int, slot: int) -> None:
     """Free a slot, and pull back the ids that a search would no longer reach."""
-    gap, was_full = offset, _is_full(segment + offset)
+    gap, was_full = offset, not _free_slots(segment + offset)
     ints_at(segment + gap)[SLOTS + slot] = 0
     while was_full:
         offset = _after(index, offset)
-        slots, was_full = ints_at(segment + offset), _is_full(segment + offset)
+        slots, was_full = ints_at(segment + offset), not _free_slots(segment + offset)
         for other in range(SLOTS):
             displaced = (offset - _home(index, slots[other])[1]) & index[3]
             if slots[SLOTS + other] != 0 and displaced >= (offset - gap) & index[3]:
@@ -131,9 +136,7 @@ def remove(index: Index, ids: np.ndarray, size: np.ndarray, freed: np.ndarray) -
         prefetch_home(index, ids[min(i + AHEAD, len(ids) - 1)])
         record, segment, offset = _search(index, ids[i])
         if record != 0:
-            slot = 0
-            while ints_at(segment + offset)[SLOTS + slot] != record:
-                slot += 1
+            slot = trailing_zeros(equal_of_four(segment + offset + 8 * SLOTS, record))
             _close_gap(index, segment, offset, slot)
             freed[count] = record
             count += 1

@@ -12,10 +12,11 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.imputils import RefType, iternext_impl
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from longtail.kernels.memory import call
+from longtail.kernels.memory import call, repeat
 
 LANES = 16
 
@@ -38,15 +39,10 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _VECTOR)
 
 
-def _repeat(builder: Any, scalar: Any) -> Any:
-    empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
-    return builder.shuffle_vector(builder.insert_element(empty, scalar, _I32(0)), empty, _INDICES(None))
-
-
 def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
     if isinstance(numba_type, Lanes):
         return value
-    return _repeat(builder, context.cast(builder, value, numba_type, types.float32))
+    return repeat(builder, context.cast(builder, value, numba_type, types.float32), LANES)
 
 
 def _define(function: Any, arity: int, emit: Callable[..., Any]) -> None:
@@ -94,7 +90,7 @@ def _by_count(builder: Any, count: Any, whole: Any, single: Any, masked: Any) ->
             with is_one:
                 single()
             with is_more:
-                limit = _repeat(builder, builder.trunc(count, _I32))
+                limit = repeat(builder, builder.trunc(count, _I32), LANES)
                 masked(builder.icmp_signed("<", _INDICES(list(range(LANES))), limit))
 
 
@@ -137,6 +133,51 @@ def store(typing: Any, row: Any, start: Any, end: Any, value: Any) -> Any:
         )
 
     return types.void(types.int64, types.int64, types.int64, value), emit
+
+
+@intrinsic
+def stream(typing: Any, line: Any, value: Any) -> Any:
+    """Write a whole, aligned cache line straight to memory. Other threads see it after the next atomic."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        write = builder.store(args[1], builder.inttoptr(args[0], _VECTOR.as_pointer()), align=LANES * 4)
+        write.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+
+    return types.void(types.int64, _lanes), emit
+
+
+class _Spans(types.SimpleIteratorType):
+    def __init__(self) -> None:
+        super().__init__("Spans", types.int64)
+
+
+@register_model(_Spans)
+class _SpansModel(models.StructModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, [("start", types.EphemeralPointer(types.int64)), ("end", types.int64)])
+
+
+@intrinsic
+def spans(typing: Any, end: Any) -> Any:
+    """``range(0, end, LANES)``, but never unrolled: most rows are a few vectors, which that slows down."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start = cgutils.alloca_once_value(builder, args[0].type(0))
+        return context.make_tuple(builder, types.Tuple([types.CPointer(types.int64), types.int64]), [start, args[0]])
+
+    return _Spans()(types.int64), emit
+
+
+@lower_builtin("iternext", _Spans)
+@iternext_impl(RefType.UNTRACKED)
+def _next_span(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
+    state = context.make_helper(builder, signature.args[0], args[0])
+    start = builder.load(state.start)
+    result.set_valid(builder.icmp_signed("<", start, state.end))
+    result.yield_(start)
+    # LLVM cannot count the turns of a loop whose step passes through a minimum.
+    step = builder.add(start, start.type(LANES))
+    builder.store(call(builder, "llvm.smin.i64", start.type, step, state.end), state.start)
 
 
 @intrinsic

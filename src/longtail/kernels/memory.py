@@ -20,6 +20,13 @@ def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
+def repeat(builder: Any, scalar: Any, count: int) -> Any:
+    """Emit a vector of ``count`` copies of ``scalar``."""
+    empty = ir.VectorType(scalar.type, count)(ir.Undefined)
+    first = builder.insert_element(empty, scalar, _I32(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_I32, count)(None))
+
+
 def _pointer_to(element: Any) -> Callable[[int], Any]:
     @intrinsic
     def pointer(typing: Any, address: Any) -> Any:
@@ -44,6 +51,15 @@ def address_of(typing: Any, array: Any) -> Any:
 
 
 @intrinsic
+def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointers = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
+        cgutils.raw_memcpy(builder, *pointers, args[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
 def prefetch(typing: Any, address: Any) -> Any:
     """Start loading a cache line. Any address is allowed, even one that is not mapped."""
 
@@ -53,6 +69,18 @@ def prefetch(typing: Any, address: Any) -> Any:
         call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, keep_in_all_caches, data)
 
     return types.void(types.int64), emit
+
+
+@intrinsic
+def equal_of_four(typing: Any, address: Any, value: Any) -> Any:
+    """Compare four aligned int64 with ``value`` at once. Bit ``i`` of the result is for the ``i``-th."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        four = builder.load(builder.inttoptr(args[0], ir.VectorType(_I64, 4).as_pointer()), align=32)
+        equal = builder.icmp_signed("==", four, repeat(builder, args[1], 4))
+        return builder.zext(builder.bitcast(equal, ir.IntType(4)), _I64)
+
+    return types.int64(types.int64, types.int64), emit
 
 
 @intrinsic
@@ -71,7 +99,7 @@ def claim(typing: Any, address: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = builder.inttoptr(args[0], _I64.as_pointer())
-        return builder.extract_value(builder.cmpxchg(pointer, _I64(0), args[1], "monotonic"), 1)
+        return builder.extract_value(builder.cmpxchg(pointer, _I64(0), args[1], "seq_cst"), 1)
 
     return types.boolean(types.int64, types.int64), emit
 

@@ -12,7 +12,7 @@ import numpy as np
 from numba.extending import overload
 
 from longtail.kernels.jit import INLINE_OPTIONS, inline
-from longtail.kernels.lanes import LANES, load, store, total, zeros
+from longtail.kernels.lanes import load, spans, store, total, zeros
 from longtail.kernels.memory import floats_at
 from longtail.kernels.vectors import FLOAT, add_row, dot_rows
 
@@ -101,7 +101,7 @@ def _step_sgd(rule: Any, w: int, g: int, dim: int) -> None:
 
 def _step_adagrad(rule: Any, w: int, g: int, dim: int) -> None:
     n = w + dim * FLOAT
-    for j in range(0, dim, LANES):
+    for j in spans(dim):
         new_w, new_n = adagrad(rule, load(w, j, dim), load(n, j, dim), load(g, j, dim))
         store(w, j, dim, new_w)
         store(n, j, dim, new_n)
@@ -117,14 +117,14 @@ def _step_adagrad_decay(rule: Any, w: int, g: int, dim: int) -> None:
     n, decays = w + dim * FLOAT, floats_at(w + 2 * dim * FLOAT)
     if rule.periods > decays[0]:
         decays[0] += 1
-        for j in range(0, dim, LANES):
+        for j in spans(dim):
             store(n, j, dim, max(load(n, j, dim) * rule.decay_rate, rule.baseline))
     step_record(AdagradRule(rule.lr, rule.eps), w, g, dim)
 
 
 def _step_adam(rule: Any, w: int, g: int, dim: int) -> None:
     m, v = w + dim * FLOAT, w + 2 * dim * FLOAT
-    for j in range(0, dim, LANES):
+    for j in spans(dim):
         new_w, new_m, new_v = adam(rule, load(w, j, dim), load(m, j, dim), load(v, j, dim), load(g, j, dim))
         store(w, j, dim, new_w)
         store(m, j, dim, new_m)
@@ -133,7 +133,7 @@ def _step_adam(rule: Any, w: int, g: int, dim: int) -> None:
 
 def _step_ftrl(rule: Any, w: int, g: int, dim: int) -> None:
     n, z = w + dim * FLOAT, w + 2 * dim * FLOAT
-    for j in range(0, dim, LANES):
+    for j in spans(dim):
         new_w, new_n, new_z = ftrl(rule, load(w, j, dim), load(n, j, dim), load(z, j, dim), load(g, j, dim))
         store(w, j, dim, new_w)
         store(n, j, dim, new_n)
@@ -143,7 +143,7 @@ def _step_ftrl(rule: Any, w: int, g: int, dim: int) -> None:
 def _step_group_ftrl(rule: Any, w: int, g: int, dim: int) -> None:
     n, z = w + dim * FLOAT, w + 2 * dim * FLOAT
     squares = zeros()
-    for j in range(0, dim, LANES):
+    for j in spans(dim):
         old_w, old_n, grad = load(w, j, dim), load(n, j, dim), load(g, j, dim)
         h = grad + rule.twice_shrinkage * old_w
         new_z, q = ftrl_linear(rule, old_w, old_n, load(z, j, dim), h, old_n + h * h)
@@ -153,7 +153,7 @@ def _step_group_ftrl(rule: Any, w: int, g: int, dim: int) -> None:
         squares = squares + new_z * new_z
     norm = max(math.sqrt(total(squares)), TINY)
     shrink = min(rule.l1 / norm - np.float32(1), np.float32(0))
-    for j in range(0, dim, LANES):
+    for j in spans(dim):
         store(w, j, dim, load(w, j, dim) * shrink + 0)  # Adding 0 turns -0.0 into 0.0.
 
 

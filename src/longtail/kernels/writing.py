@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from longtail.kernels.fresh import Fresh, write_fresh
-from longtail.kernels.grouping import SEEN_PER_ID, collect_part, deal_chunk, number_distinct
+from longtail.kernels.grouping import SEEN_PER_ID, Dealt, collect_part, deal_chunk, number_distinct
 from longtail.kernels.index import Index, find_records, insert, prefetch_home
 from longtail.kernels.jit import inline, kernel
 from longtail.kernels.memory import address_of, atomic_add
 from longtail.kernels.rules import align_record, step_record
 from longtail.kernels.threads import Crew, await_tasks, first_task, next_task
-from longtail.kernels.vectors import AHEAD, FLOAT, add_row, copy_row, dot_rows, fill_row, prefetch_row
+from longtail.kernels.vectors import AHEAD, FLOAT, add_row, copy_row, dot_rows, fill_row, prefetch_listed, prefetch_row, rows_ahead
 
 # Squares of larger gradients would soon overflow the float32 accumulators.
 MAX_GRADIENT_NORM = 1e15
@@ -29,7 +29,7 @@ SIZE, STEP = range(2)  # Entries of `counts`.
 Plan = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 # Gradient rows; and for bags, which row each id takes and times what (both empty otherwise).
 Gradients = tuple[np.ndarray, np.ndarray, np.ndarray]
-SCRATCH_PER_ID = 4 + SEEN_PER_ID
+SCRATCH_PER_ID = 3 + SEEN_PER_ID
 
 
 @inline
@@ -42,7 +42,7 @@ def _sum_gradients(
     first, size = address_of(grads), dim * FLOAT
     fill_row(sums, 0.0, distinct * dim)
     for i in range(len(positions)):
-        row, ahead = positions[i], positions[np.uint64(min(i + AHEAD, len(positions) - 1))]
+        row, ahead = positions[i], positions[np.uint64(min(i + rows_ahead(dim), len(positions) - 1))]
         scale = np.float32(1)
         if pooled:
             row, ahead, scale = sources[row], sources[ahead], scales[row]
@@ -65,24 +65,24 @@ def plan_writes(
     index: Index,
     ids: np.ndarray,
     gradients: Gradients,
-    ends: np.ndarray,
+    dealt: Dealt,
     scratch: np.ndarray,
     plan: Plan,
 ) -> None:
-    """Fill in ``plan``: one task for each chunk (a row of ``ends``), then one for each part."""
+    """Fill in ``plan``: one task for each chunk of ids, then one for each part."""
     parts, keys, records, last, sums = plan
-    n, chunks, salt = len(ids), len(ends), index[0]
-    part_of, order, positions, numbers = scratch[:n], scratch[n : 2 * n], scratch[2 * n :], scratch[3 * n :]
+    n, chunks, salt = len(ids), len(dealt[2]), index[0]
+    part_of, positions, numbers, seen = scratch[:n], scratch[n:], scratch[2 * n :], scratch[3 * n :]
     task = first_task(crew)
     while 0 <= task < chunks:
-        deal_chunk(ids, salt, task, part_of, order, ends[task])
+        deal_chunk(ids, salt, task, len(parts), part_of, dealt)
         task = next_task(crew)
     while task >= 0:
         await_tasks(crew, chunks)
         part = parts[task - chunks]
-        start, end = collect_part(ids, order, ends, task - chunks, positions, keys)
-        seen = scratch[4 * n + SEEN_PER_ID * start : 4 * n + SEEN_PER_ID * end]
-        stop = start + number_distinct(keys[start:end], salt, seen, numbers[start:end])
+        start, end = collect_part(dealt, task - chunks, keys, positions)
+        own_seen = seen[SEEN_PER_ID * start : SEEN_PER_ID * end]
+        stop = start + number_distinct(keys[start:end], salt, own_seen, numbers[start:end])
         part[FIRST], part[DISTINCT], part[REFUSED] = start, stop - start, False
         if len(sums):
             own = address_of(sums) + start * sums.shape[1] * FLOAT
@@ -131,9 +131,10 @@ def apply_gradients(
         if task == 0:
             counts[STEP] += 1
         start, stop = _create_records(index, counts, fresh, dim, spare, plan, task)
-        for i in range(start, stop):
-            prefetch_row(records[np.uint64(min(i + AHEAD, stop - 1))], width)
-            step_record(rule, records[np.uint64(i)], address_of(sums) + i * dim * FLOAT, dim)
+        own, grads = records[start:stop], address_of(sums) + start * dim * FLOAT
+        for i in range(len(own)):
+            prefetch_listed(address_of(own), i, len(own), width)
+            step_record(rule, own[i], grads + i * dim * FLOAT, dim)
         task = next_task(crew)
 
 

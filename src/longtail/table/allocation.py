@@ -7,6 +7,9 @@ import threading
 import numpy as np
 
 from longtail.kernels.memory import CACHE_LINE
+from longtail.kernels.reading import touch
+from longtail.kernels.threads import get_num_threads, run_tasks
+from longtail.kernels.vectors import FLOAT
 
 HUGE_PAGE = 2 << 20
 _LARGEST_SLAB = 256 << 20
@@ -25,13 +28,27 @@ def zeroed_pages(size: int) -> np.ndarray:
     return pages[start : start + size]
 
 
+def empty_rows(count: int, width: int) -> np.ndarray:
+    """Uninitialized float32 rows, which start on a cache line if there are enough for that to matter."""
+    if count * width < 65_536:
+        return np.empty((count, width), np.float32)
+    space = np.empty(count * width * FLOAT + CACHE_LINE, np.uint8)
+    return np.ndarray((count, width), np.float32, space, -space.ctypes.data % CACHE_LINE)
+
+
+def make_resident(*pages: int) -> None:
+    """Fault in huge pages on all threads. Threads that meet in one page would wait for each other."""
+    run_tasks(touch, len(pages), np.array(pages, np.int64))
+
+
 class Records:
     """Hands out the addresses of equal records. They never move, so growing copies nothing."""
 
     def __init__(self, size: int) -> None:
         self._size = size
         self._slabs: list[np.ndarray] = []
-        self._unused = range(0)
+        self._unused = range(0)  # The newest slab's records that were never handed out.
+        self._untouched = range(0)  # And its huge pages that are not yet resident.
         self._freed: list[np.ndarray] = []
 
     def take(self, count: int) -> np.ndarray:
@@ -57,7 +74,12 @@ class Records:
             slab = zeroed_pages(max(doubled, most * self._size))
             self._slabs.append(slab)
             self._unused = range(slab.ctypes.data, slab.ctypes.data + len(slab) - self._size + 1, self._size)
+            self._untouched = range(slab.ctypes.data, slab.ctypes.data + len(slab) - HUGE_PAGE + 1, HUGE_PAGE)
         taken, self._unused = self._unused[:most], self._unused[most:]
+        if self._untouched and (needed := taken.stop - self._untouched.start) > 0:
+            count = get_num_threads() * -(-needed // (HUGE_PAGE * get_num_threads()))
+            make_resident(*self._untouched[:count])
+            self._untouched = self._untouched[count:]
         return np.arange(len(taken), dtype=np.int64) * self._size + taken.start
 
 

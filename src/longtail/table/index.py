@@ -8,7 +8,7 @@ import numpy as np
 from longtail.kernels import index as kernels
 from longtail.kernels.index import SLOTS
 from longtail.kernels.memory import CACHE_LINE
-from longtail.table.allocation import HUGE_PAGE, zeroed_pages
+from longtail.table.allocation import HUGE_PAGE, make_resident, zeroed_pages
 
 _FIRST_LINES = 64
 _SEGMENT_LINES = HUGE_PAGE // CACHE_LINE
@@ -45,6 +45,8 @@ class Index(NamedTuple):
         news = [_new_segment(2 * lines)] if lines < _SEGMENT_LINES else [_new_segment(lines) for _ in range(2)]
         segments, addresses = self.segments + news[1:], self.addresses + [s.ctypes.data for s in news[1:]]
         segments[oldest], addresses[oldest] = news[0], news[0].ctypes.data
+        if len(news) == 2:
+            make_resident(addresses[oldest], addresses[-1])
         index = _assemble(segments, addresses, salt)
         kernels.rehash(index.view, self.segments[oldest])
         return index

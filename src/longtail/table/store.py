@@ -101,7 +101,9 @@ class Store:
         n = len(ids)
         chunks = -(-n // CHUNK)
         parts = min(1 << (n * (1 + self.dim // 64) // _IDS_PER_PART).bit_length(), _MOST_PARTS)
-        keys, records, last, work, sums = scratch.arrays(
+        dealt_ids, dealt_positions, keys, records, last, work, sums = scratch.arrays(
+            (np.int64, n),
+            (np.uint32, n),
             (np.int64, n),
             (np.int64, n),
             (np.uint32, n - summed),
@@ -109,9 +111,9 @@ class Store:
             (np.float32, summed * self.dim),
         )
         plan = (np.empty((parts, 4), np.int64), keys, records, last, sums.reshape(summed, self.dim))
-        ends = np.empty((chunks, parts), np.uint32)
+        dealt = (dealt_ids, dealt_positions, np.empty((chunks, parts + 32), np.uint32))  # No shared cache lines.
         view = self._index.view
-        run_tasks(writing.plan_writes, chunks + parts, view, ids, gradients, ends, work, plan, width=parts)
+        run_tasks(writing.plan_writes, chunks + parts, view, ids, gradients, dealt, work, plan, width=parts)
         return plan
 
     def _write(self, kernel: Any, fresh: Fresh, plan: writing.Plan, new: int, *args: Any) -> None:

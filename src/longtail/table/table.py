@@ -15,6 +15,7 @@ from longtail.kernels import pooling
 from longtail.kernels.fresh import Fresh
 from longtail.kernels.writing import MAX_GRADIENT_NORM
 from longtail.optimizers import OPTIMIZERS, Adagrad, Ftrl, Optimizer
+from longtail.table.allocation import empty_rows
 from longtail.table.arguments import as_bags, as_finite, as_floats, as_ids
 from longtail.table.locks import Locks
 from longtail.table.store import Store
@@ -170,7 +171,7 @@ class Table:
         [[2.0], [0.0], [3.0]]
         """
         bags = as_bags(ids, offsets, weights, combiner)
-        out = np.empty((len(bags[1]) - 1, self.dim), np.float32)
+        out = empty_rows(len(bags[1]) - 1, self.dim)
         with self.locks.rows:
             self._store.read_bags(pooling.pool, self._fresh(), bags, out)
         return out
@@ -265,7 +266,7 @@ class Table:
             return _rebuild, (self.describe(), ids, self.read_records(ids))
 
     def _read(self, ids: np.ndarray, width: int) -> np.ndarray:
-        out = np.empty((ids.size, width), np.float32)
+        out = empty_rows(ids.size, width)
         with self.locks.rows:
             self._store.read(self._fresh(), ids.ravel(), out)
         return out.reshape(*ids.shape, width)
