@@ -30,6 +30,7 @@ class Optimizer(Settings):
     lr: float = setting(0.05, low=0)
 
     rule_type: ClassVar[Any]
+    depends_on_step: ClassVar[bool] = False
 
     def slots(self) -> tuple[Slot, ...]:
         return ()
@@ -88,6 +89,7 @@ class AdagradDecay(Adagrad):
     decay_rate: float = setting(0.9, low=0, high=1)
 
     rule_type = rules.AdagradDecayRule
+    depends_on_step = True
 
     def slots(self) -> tuple[Slot, ...]:
         return *super().slots(), Slot("decays", per_row=True)
@@ -109,6 +111,7 @@ class Adam(Optimizer):
     eps: float = setting(1e-8, low=0)
 
     rule_type = rules.AdamRule
+    depends_on_step = True
 
     def slots(self) -> tuple[Slot, ...]:
         return Slot("m", signed=True), Slot("v")

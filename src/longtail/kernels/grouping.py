@@ -7,7 +7,7 @@ cache, and an id's occurrences keep their order, so sums do not depend on the nu
 import numpy as np
 
 from longtail.kernels.hashing import mix
-from longtail.kernels.jit import inline
+from longtail.kernels.jit import inline, kernel
 from longtail.kernels.memory import address_of, copy_bytes
 
 CHUNK = 8192  # Ids dealt by one task.
@@ -76,3 +76,12 @@ def number_distinct(keys: np.ndarray, salt: int, seen: np.ndarray, numbers: np.n
         seen[at] = numbers[i] = number
         count = np.uint32(count + (number == count))
     return int(np.int64(count))
+
+
+@kernel
+def number_each_row(
+    keys: np.ndarray, salt: int, seen: np.ndarray, numbers: np.ndarray, counts: np.ndarray
+) -> None:
+    """``number_distinct`` on each row of ``keys``."""
+    for row in range(len(keys)):
+        counts[row] = number_distinct(keys[row], salt, seen, numbers[row])

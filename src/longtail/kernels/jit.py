@@ -1,6 +1,7 @@
 """How kernels are compiled and cached."""
 
 import contextlib
+import functools
 import os
 import zlib
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
@@ -34,6 +36,20 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Let kernels call ``function``, at no cost. It stays a plain function for Python."""
     return register_jitable(**INLINE_OPTIONS)(function)
+
+
+def on_first_compile(callback: Callable[[], None]) -> None:
+    """Call ``callback`` once, when a kernel is not in the cache and has to be compiled."""
+    once = functools.cache(callback)
+
+    class Listener(event.Listener):
+        def on_start(self, started: Any) -> None:
+            once()
+
+        def on_end(self, ended: Any) -> None:
+            pass
+
+    event.register("numba:compile", Listener())
 
 
 if hasattr(os, "register_at_fork"):  # A child forked in mid-compilation would inherit a held lock.

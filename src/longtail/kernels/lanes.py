@@ -154,7 +154,9 @@ class _Spans(types.SimpleIteratorType):
 @register_model(_Spans)
 class _SpansModel(models.StructModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, [("start", types.EphemeralPointer(types.int64)), ("end", types.int64)])
+        super().__init__(
+            manager, numba_type, [("start", types.EphemeralPointer(types.int64)), ("end", types.int64)]
+        )
 
 
 @intrinsic
@@ -163,7 +165,9 @@ def spans(typing: Any, end: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         start = cgutils.alloca_once_value(builder, args[0].type(0))
-        return context.make_tuple(builder, types.Tuple([types.CPointer(types.int64), types.int64]), [start, args[0]])
+        return context.make_tuple(
+            builder, types.Tuple([types.CPointer(types.int64), types.int64]), [start, args[0]]
+        )
 
     return _Spans()(types.int64), emit
 

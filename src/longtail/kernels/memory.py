@@ -40,6 +40,8 @@ def _pointer_to(element: Any) -> Callable[[int], Any]:
 
 floats_at = _pointer_to(types.float32)
 ints_at = _pointer_to(types.int64)
+offsets_at = _pointer_to(types.int32)
+bytes_at = _pointer_to(types.uint8)
 
 
 @intrinsic
@@ -48,6 +50,16 @@ def address_of(typing: Any, array: Any) -> Any:
         return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, _I64)
 
     return types.int64(array), emit
+
+
+@intrinsic
+def read_like(typing: Any, address: Any, example: Any) -> Any:
+    """Read a value of ``example``'s type, from an address that need not be aligned."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(builder.inttoptr(args[0], args[1].type.as_pointer()), align=1)
+
+    return example(types.int64, example), emit
 
 
 @intrinsic

@@ -58,7 +58,13 @@ def _row(fresh: Fresh, ids: np.ndarray, records: np.ndarray, i: int, end: int, s
 
 @kernel
 def pool(
-    crew: Crew, index: Index, fresh: Fresh, bags: Bags, records: np.ndarray, spare: np.ndarray, out: np.ndarray
+    crew: Crew,
+    index: Index,
+    fresh: Fresh,
+    bags: Bags,
+    records: np.ndarray,
+    spare: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     ids, offsets, dim, task = bags[0], bags[1], out.shape[1], first_task(crew)
     while task >= 0:

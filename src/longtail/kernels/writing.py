@@ -15,7 +15,17 @@ from longtail.kernels.jit import inline, kernel
 from longtail.kernels.memory import address_of, atomic_add
 from longtail.kernels.rules import align_record, step_record
 from longtail.kernels.threads import Crew, await_tasks, first_task, next_task
-from longtail.kernels.vectors import AHEAD, FLOAT, add_row, copy_row, dot_rows, fill_row, prefetch_listed, prefetch_row, rows_ahead
+from longtail.kernels.vectors import (
+    AHEAD,
+    FLOAT,
+    add_row,
+    copy_row,
+    dot_rows,
+    fill_row,
+    prefetch_listed,
+    prefetch_row,
+    rows_ahead,
+)
 
 # Squares of larger gradients would soon overflow the float32 accumulators.
 MAX_GRADIENT_NORM = 1e15

@@ -42,7 +42,9 @@ class Index(NamedTuple):
         """The next larger index."""
         count, lines, salt = len(self.segments), len(self.segments[0]), self.view[0]
         oldest = count - _whole_round(count)
-        news = [_new_segment(2 * lines)] if lines < _SEGMENT_LINES else [_new_segment(lines) for _ in range(2)]
+        news = (
+            [_new_segment(2 * lines)] if lines < _SEGMENT_LINES else [_new_segment(lines) for _ in range(2)]
+        )
         segments, addresses = self.segments + news[1:], self.addresses + [s.ctypes.data for s in news[1:]]
         segments[oldest], addresses[oldest] = news[0], news[0].ctypes.data
         if len(news) == 2:

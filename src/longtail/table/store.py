@@ -26,7 +26,9 @@ class Store:
         self.dim, self.width = dim, width
         self._index = Index.empty()
         self._records = Records(width * FLOAT)
-        self._counts = np.zeros(2, np.int64)  # Kernels keep these, so they change with the records or not at all.
+        self._counts = np.zeros(
+            2, np.int64
+        )  # Kernels keep these, so they change with the records or not at all.
 
     def __len__(self) -> int:
         return self._counts.item(writing.SIZE)
@@ -111,7 +113,11 @@ class Store:
             (np.float32, summed * self.dim),
         )
         plan = (np.empty((parts, 4), np.int64), keys, records, last, sums.reshape(summed, self.dim))
-        dealt = (dealt_ids, dealt_positions, np.empty((chunks, parts + 32), np.uint32))  # No shared cache lines.
+        dealt = (
+            dealt_ids,
+            dealt_positions,
+            np.empty((chunks, parts + 32), np.uint32),
+        )  # No shared cache lines.
         view = self._index.view
         run_tasks(writing.plan_writes, chunks + parts, view, ids, gradients, dealt, work, plan, width=parts)
         return plan

@@ -14,7 +14,7 @@ from longtail.initializers import INITIALIZERS, Initializer, TruncatedNormal
 from longtail.kernels import pooling
 from longtail.kernels.fresh import Fresh
 from longtail.kernels.writing import MAX_GRADIENT_NORM
-from longtail.optimizers import OPTIMIZERS, Adagrad, Ftrl, Optimizer
+from longtail.optimizers import OPTIMIZERS, Adagrad, Ftrl, Optimizer, Slot
 from longtail.table.allocation import empty_rows
 from longtail.table.arguments import as_bags, as_finite, as_floats, as_ids
 from longtail.table.locks import Locks
@@ -54,10 +54,10 @@ class Table:
             raise TypeError(f"initializer must be one such as longtail.Normal(std=0.1), got {initializer!r}.")
         self._seed = seed
         self._quantiles = self._initializer.quantiles().astype(np.float32)
-        self._columns, width = {}, dim
+        self.record_parts, width = {"weights": slice(0, dim)}, dim
         for slot in self._optimizer.slots():
-            self._columns[slot.name] = width if slot.per_row else slice(width, width + dim)
-            width += 1 if slot.per_row else dim
+            start, width = width, width + (1 if slot.per_row else dim)
+            self.record_parts[slot.name] = slice(start, width)
         self._store = Store(dim, width)
         self._fresh_for: tuple[dict[str, Any], Any] = ({}, None)
         self.locks = Locks()
@@ -103,7 +103,7 @@ class Table:
     def slots(self, ids: ArrayLike) -> dict[str, np.ndarray]:
         """A copy of each id's optimizer state, by the slot's name."""
         records = self.read_records(as_ids(ids))
-        return {name: records[..., at].copy() for name, at in self._columns.items()}
+        return {slot.name: self._slot_of(records, slot).copy() for slot in self._optimizer.slots()}
 
     def contains(self, ids: ArrayLike) -> np.ndarray:
         """Whether each id has a stored row."""
@@ -281,14 +281,19 @@ class Table:
             "The table is unchanged. Lower the learning rate or clip the gradients."
         )
 
+    def _slot_of(self, records: np.ndarray, slot: Slot) -> np.ndarray:
+        part = self.record_parts[slot.name]
+        return records[..., part.start if slot.per_row else part]
+
     def _join(self, rows: np.ndarray, slots: Mapping[str, ArrayLike]) -> np.ndarray:
-        if not isinstance(slots, Mapping) or set(slots) != set(self._columns):
+        names = [slot.name for slot in self._optimizer.slots()]
+        if not isinstance(slots, Mapping) or set(slots) != set(names):
             got = list(slots) if isinstance(slots, Mapping) else type(slots).__name__
-            raise ValueError(f"slots must be a dict with exactly the keys {list(self._columns)}, got {got}.")
+            raise ValueError(f"slots must be a dict with exactly the keys {names}, got {got}.")
         records = np.empty((*rows.shape[:-1], self._store.width), np.float32)
         records[..., : self.dim] = rows
         for slot in self._optimizer.slots():
-            column = records[..., self._columns[slot.name]]
+            column = self._slot_of(records, slot)
             column[...] = as_finite(f"slot {slot.name!r}", slots[slot.name], column.shape, signed=slot.signed)
         return records
 
@@ -298,9 +303,11 @@ class Table:
         if vars(optimizer) != self._fresh_for[0]:
             template = np.full(self._store.width, self._quantiles[0])
             for slot in optimizer.slots():
-                template[self._columns[slot.name]] = slot.initial
+                template[self.record_parts[slot.name]] = slot.initial
             # No l1 offset here, so that FTRL can still prune a rare id.
-            linear = (2 * self.dim, -optimizer.initial_curvature()) if isinstance(optimizer, Ftrl) else (0, 0.0)
+            linear = (
+                (2 * self.dim, -optimizer.initial_curvature()) if isinstance(optimizer, Ftrl) else (0, 0.0)
+            )
             quantiles = self._quantiles if len(self._quantiles) > 1 else self._quantiles[:0]
             seed = (self._seed + 2**63) % 2**64 - 2**63
             self._fresh_for = dict(vars(optimizer)), (seed, quantiles, template, *linear)

@@ -1,0 +1,107 @@
+"""Rows as the arrays that models take: keys, numbers, labels and weights."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from longtail.data.files import Piece
+from longtail.data.keys import BadValue, keys_and_forms
+from longtail.data.labels import read_targets, read_weights
+from longtail.data.numbers import check_finite, numbers_from_keys, strict_numbers
+from longtail.data.schema import BOTH, ID, NUMBER, Schema
+from longtail.kernels.text import MISSING_KEY
+
+_ARRAYS = ("keys", "numbers", "labels", "weights")
+
+
+@dataclass
+class Batch:
+    """Each array has one entry on its last axis for each row."""
+
+    keys: np.ndarray  # For the columns of kind BOTH, then ID.
+    numbers: np.ndarray  # For those of kind BOTH, then NUMBER. NaN is missing.
+    labels: np.ndarray
+    weights: np.ndarray
+    share: float = 0.0  # How much of the input has been read.
+    texts: dict[str, np.ndarray] = field(default_factory=dict)  # Rows where a BOTH column has no number.
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Batch":
+        return dataclasses.replace(
+            self, **{name: getattr(self, name)[..., rows] for name in _ARRAYS}, texts={}
+        )
+
+
+def join(batches: list[Batch]) -> Batch:
+    """A new batch, which owns its arrays."""
+    arrays = {name: np.concatenate([getattr(batch, name) for batch in batches], axis=-1) for name in _ARRAYS}
+    return Batch(
+        **{name: np.ascontiguousarray(array) for name, array in arrays.items()},
+        share=batches[-1].share,
+        texts={},
+    )
+
+
+def regroup(batches: Iterable[Batch], rows: int, skip: int = 0) -> Iterator[list[Batch]]:
+    """Groups of exactly ``rows`` rows, but for the last, so results do not depend on how files were cut."""
+    group, needed = [], rows
+    for batch in batches:
+        if skip:
+            batch, skip = batch[skip:], max(skip - len(batch), 0)
+        while len(batch) >= needed:
+            yield [*group, batch[:needed]]
+            batch, group, needed = batch[needed:], [], rows
+        if len(batch):
+            group.append(batch)
+            needed -= len(batch)
+    if group:
+        yield group
+
+
+def encode_features(schema: Schema, table: pa.Table) -> Batch:
+    """Any thread may run this. Labels are left at 0 and weights at 1."""
+    rows, columns = len(table), dict(zip(table.column_names, table.columns, strict=True))
+    both, plain = ([column.name for column in schema.of_kind(kind)] for kind in (BOTH, NUMBER))
+    keys, forms = keys_and_forms(
+        {column.name: columns[column.name] for column in schema.of_kind(BOTH, ID)}, rows
+    )
+    numbers, others = numbers_from_keys([columns[name] for name in both], keys, forms)
+    for name, values in zip(both, numbers, strict=True):
+        check_finite(name, columns[name], values, _advice(name))
+    if plain:
+        numbers = np.concatenate(
+            [numbers, [strict_numbers(name, columns[name], _advice(name)) for name in plain]]
+        )
+    texts = {name: found for name, found in zip(both, others, strict=True) if len(found)}
+    return Batch(keys, numbers, np.zeros(rows, np.float32), np.ones(rows, np.float32), texts=texts)
+
+
+def _advice(name: str) -> str:
+    return f". Correct it or leave it empty; if the column holds ids, train with --categorical {name}"
+
+
+def add_targets(schema: Schema, piece: Piece, batch: Batch) -> Batch:
+    """Read labels and weights. Pieces must come in order, as a later one may bring the second class."""
+    table = piece.chunk.table
+    with piece.naming_errors():
+        read = schema.classes.read if schema.classes else read_targets
+        batch.labels = read(schema.label, table[schema.label])
+        if schema.weight:
+            batch.weights = read_weights(schema.weight, table[schema.weight])
+        unlabelled = np.isnan(batch.labels)
+        if not (unlabelled.any() or np.isnan(batch.weights).any()):
+            return batch
+        # Spreadsheets save empty rows as a line of bare separators.
+        blank = unlabelled & (batch.keys == MISSING_KEY).all(axis=0) & np.isnan(batch.numbers).all(axis=0)
+        for name, role, values in (
+            (schema.label, "label", batch.labels),
+            (schema.weight, "weight", batch.weights),
+        ):
+            if (absent := np.isnan(values) & ~blank).any():
+                raise BadValue(str(name), absent.argmax(), f"the {role} is missing")
+        return batch[~blank]

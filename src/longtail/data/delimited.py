@@ -1,0 +1,184 @@
+"""CSV, TSV and their kin. Text is cut into chunks of whole rows, so Arrow can parse it on all cores."""
+
+import codecs
+import contextlib
+import csv
+import functools
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv as pcsv
+
+from longtail.data.names import Names, folded
+from longtail.data.source import BadRow, Chunk, Expected
+from longtail.errors import DataError
+from longtail.kernels.text import last_row_end
+
+COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
+LONGEST_ROW = 16 << 20  # Bytes.
+_CHUNK_BYTES = 2 << 20
+_HEAD_BYTES = 1 << 20
+_DELIMITERS = "\t,;|"
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW))
+
+
+class Delimited:
+    def __init__(self, path: Path, expected: Expected) -> None:
+        self.path = path
+        with self._open() as (_, stream):
+            head = stream.read(_HEAD_BYTES)
+        if b"\0" in head[:1024]:
+            raise DataError(
+                f"{path}: this is not UTF-8 text. Save it as UTF-8, or name it for its format (.parquet, .gz)."
+            )
+        text = head.decode("utf-8-sig", "surrogateescape")
+        self._delimiter = _sniff_delimiter(text.lstrip("\r\n ").partition("\n")[0].partition("\r")[0])
+        lines = io.StringIO(text, newline="")
+        reader = csv.reader(lines, delimiter=self._delimiter)
+        first = next((row for row in reader if len(row) > 1 or "".join(row).strip()), None)
+        if first is None:
+            raise DataError(f"{path}: the file is empty.")
+        header_end, header_lines = lines.tell(), reader.line_num
+        if header_end == len(text) and len(head) == _HEAD_BYTES:
+            raise DataError(
+                f"{path}: the first row is longer than {_HEAD_BYTES >> 20} MB, or a quote in it never closes."
+            )
+        first = [cell.strip().encode(errors="surrogateescape").decode(errors="replace") for cell in first]
+        self.has_header = _is_header(first, list(itertools.islice(reader, 100)), expected)
+        self.names = Names(first if self.has_header else _default_names(len(first), expected), path)
+        self.first_line = header_lines + 1 if self.has_header else 1
+        self._start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+        self._start += len(text[:header_end].encode(errors="surrogateescape")) * self.has_header
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[tuple[pa.NativeFile, pa.NativeFile]]:
+        with pa.OSFile(str(self.path)) as raw:
+            yield raw, pa.input_stream(raw, COMPRESSIONS.get(self.path.suffix.lower()))
+
+    def chunks(self, columns: dict[str, int]) -> Iterator[Callable[[], Chunk]]:
+        # Every value is read as bytes: what it means must not depend on the chunk that it falls in.
+        wanted = [str(position) for position in columns.values()]
+        options = pcsv.ConvertOptions(
+            column_types=dict.fromkeys(wanted, pa.binary()), include_columns=wanted, null_values=[]
+        )
+        with self._open() as (raw, stream):
+            stream.read(self._start)
+            size, rest = raw.size(), b""
+            while True:
+                text = bytearray(len(rest) + _CHUNK_BYTES)
+                text[: len(rest)] = rest
+                count = stream.readinto(memoryview(text)[len(rest) :])
+                del text[len(rest) + count :]
+                if not text:
+                    return
+                if not count and not text.endswith(b"\n"):
+                    text += b"\n"
+                quoted = b'"' in text
+                end = self._whole_rows(text, quoted)
+                rest = bytes(text[end:])
+                if end:
+                    yield functools.partial(
+                        self._parse, memoryview(text)[:end], quoted, options, list(columns), raw.tell() / size
+                    )
+                elif not count or len(rest) > LONGEST_ROW:
+                    yield functools.partial(_refuse_endless_row, quoted)
+                    return
+
+    def _whole_rows(self, text: bytearray, quoted: bool) -> int:
+        limit = len(text) - text.endswith(b"\r")  # Its line feed may be the next byte.
+        if quoted:
+            return last_row_end(np.frombuffer(text, np.uint8)[:limit], ord(self._delimiter))
+        return text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, limit) + 1
+
+    def _parse(
+        self, text: memoryview, quoted: bool, options: pcsv.ConvertOptions, names: list[str], share: float
+    ) -> Chunk:
+        count = len(self.names.all)
+        reading = pcsv.ReadOptions(
+            use_threads=False, block_size=len(text) + 1, column_names=list(map(str, range(count)))
+        )
+        parsing = pcsv.ParseOptions(
+            delimiter=self._delimiter,
+            quote_char='"' if quoted else False,
+            newlines_in_values=quoted,
+            ignore_empty_lines=count > 1,  # In a single column, an empty line is a missing value.
+        )
+        try:
+            table = pcsv.read_csv(pa.BufferReader(text), reading, parsing, options)
+        except pa.ArrowInvalid:
+            self._find_bad_row(text)
+            parsing.invalid_row_handler = lambda row: "error" if row.text.strip(" \t") else "skip"
+            table = pcsv.read_csv(pa.BufferReader(text), reading, parsing, options)
+        codes = np.frombuffer(text, np.uint8)
+        lines = int(np.count_nonzero(codes == codes[-1]))
+        line_of = None if lines == len(table) else functools.partial(self._line_of, text)
+        return Chunk(table.rename_columns(names), share, lines, line_of)
+
+    def _rows(self, text: memoryview) -> Iterator[tuple[int, list[str]]]:
+        """Each row with its line, the slow way, for messages."""
+        reader = csv.reader(io.StringIO(str(text, "latin-1"), newline=""), delimiter=self._delimiter)
+        line, count = 0, len(self.names.all)
+        for fields in reader:
+            is_blank = not self._delimiter.join(fields).strip(" \t")
+            if count in (1, len(fields)) or not is_blank:
+                yield line, fields or [""]
+            line = reader.line_num
+
+    def _line_of(self, text: memoryview, row: int) -> int:
+        return next(itertools.islice(self._rows(text), row, None))[0]
+
+    def _find_bad_row(self, text: memoryview) -> None:
+        for row, (line, fields) in enumerate(self._rows(text)):
+            if len(fields) != len(self.names.all):
+                model = "the header" if self.has_header else "the first row"
+                raise BadRow(
+                    row,
+                    line,
+                    f"expected {len(self.names.all)} fields, as in {model}, but found {len(fields)}",
+                )
+
+
+def _refuse_endless_row(quoted: bool) -> Chunk:
+    raise BadRow(
+        0,
+        0,
+        "a quote opens here and never closes" if quoted else f"the row is longer than {LONGEST_ROW >> 20} MB",
+    )
+
+
+def _sniff_delimiter(line: str) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    try:
+        return sniffer.sniff(line[:4096], _DELIMITERS).delimiter
+    except csv.Error:  # A single column.
+        return ","
+
+
+def _default_names(count: int, expected: Expected) -> list[str]:
+    if not expected.had_header and count == len(expected.columns) - 1:  # New rows, which have no label yet.
+        return [name for name in expected.columns if name != expected.label]
+    return [f"c{i}" for i in range(count)]
+
+
+def _is_header(first: list[str], later: list[list[str]], expected: Expected) -> bool:
+    cells = set(map(folded, first))
+    if expected.columns:
+        known = cells & set(map(folded, expected.columns))
+        return expected.had_header or 2 * len(known) > len(first)
+    label = folded(expected.label or "label")
+    if label in cells and not re.fullmatch(r"c\d+", label):
+        return True
+    # Otherwise names are not numbers, and are not among their column's values.
+    if any(_NUMBER.fullmatch(cell) for cell in first):
+        return False
+    return not any(
+        cell and cell == value.strip() for row in later for cell, value in zip(first, row, strict=False)
+    )

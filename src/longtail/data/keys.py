@@ -1,0 +1,128 @@
+"""One value, one key, whichever format or type the value arrives in."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from longtail._arrow import to_arrow, to_mask, to_numpy
+from longtail.kernels import text
+from longtail.kernels.text import INTEGER, MISSING, MISSING_KEY, TEXT
+
+
+class BadValue(ValueError):
+    """A value that cannot be used. Whoever knows the file adds where it is."""
+
+    def __init__(self, column: str, row: int, cause: str) -> None:
+        super().__init__(cause)
+        self.column, self.row = column, int(row)
+
+
+def hash_ids(values: Any) -> np.ndarray:
+    """The int64 key of each value, as ``longtail train`` makes it, in the shape of ``values``.
+
+    Integers, and text that spells one, are their own key. Other text gets a stable 64-bit hash.
+
+    >>> keys = hash_ids(["123", "007", "shoes", None, ""])
+    >>> int(keys[0]), bool(keys[1] == 7), bool(keys[3] == keys[4])
+    (123, False, True)
+    """
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        column, shape = values, (len(values),)
+    else:
+        array = np.asarray(values, None if hasattr(values, "dtype") else object)
+        flat, shape = array.ravel(), array.shape
+        try:
+            column = pa.array(flat.tolist() if flat.dtype.kind in "UST" else flat, from_pandas=True)
+        except (pa.ArrowException, OverflowError):  # Mixed types.
+            column = pa.chunked_array([as_text(pa.array([_plain(value)])) for value in flat], pa.binary())
+    if pa.types.is_nested(column.type):
+        raise TypeError(f"hash_ids takes strings, bytes and numbers, got {column.type}.")
+    return keys_and_forms({"values": column}, len(column))[0].reshape(shape)
+
+
+def _plain(value: Any) -> Any:
+    return str(value) if isinstance(value, int) else value
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The column as one array, without dictionary encoding."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Each value as the bytes that a CSV file would hold for it."""
+    column = whole(column)
+    kind = column.type
+    if kind == pa.binary():
+        return column
+    if pa.types.is_timestamp(kind):
+        import pyarrow.compute as pc
+
+        column = pc.replace_substring_regex(column.cast(pa.string()), r"\.0+($|[^0-9])", r"\1")
+    elif pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+        column = column.cast(pa.string())
+    return column.cast(pa.binary())
+
+
+def shown(column: pa.Array | pa.ChunkedArray, row: int) -> str:
+    """A value as text for people."""
+    return (as_text(column.slice(row, 1))[0].as_py() or b"").decode(errors="replace").strip()
+
+
+def keys_and_forms(columns: dict[str, Any], rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, each value's key and whether it is ``MISSING``, an ``INTEGER`` or ``TEXT``."""
+    keys, forms = np.empty((len(columns), rows), np.int64), np.empty((len(columns), rows), np.uint8)
+    arrays, texts = [whole(column) for column in columns.values()], {}
+    for i, (name, array) in enumerate(zip(columns, arrays, strict=True)):
+        if pa.types.is_integer(array.type):
+            unsigned = array.type == pa.uint64()
+            keys[i] = to_numpy(
+                array if unsigned or array.type == pa.int64() else array.cast(pa.int64()), np.int64
+            )
+            forms[i] = np.where(keys[i] < 0, TEXT, INTEGER) if unsigned else INTEGER
+        elif pa.types.is_floating(array.type):
+            _float_keys(name, array, keys[i], forms[i])
+        else:
+            texts[i] = as_text(array)
+    _hash(texts, keys, forms)
+    for i, array in enumerate(arrays):
+        if array.null_count:
+            nulls = to_mask(array.is_null())
+            keys[i, nulls], forms[i, nulls] = MISSING_KEY, MISSING
+    return keys, forms
+
+
+def floats(array: pa.Array) -> np.ndarray:
+    """A numeric array as float64, with NaN for null."""
+    values = to_numpy(array.cast(pa.float64(), safe=False), np.float64)
+    return np.where(to_mask(array.is_null()), np.nan, values) if array.null_count else values
+
+
+def _float_keys(name: str, array: pa.Array, keys: np.ndarray, forms: np.ndarray) -> None:
+    values = floats(array)
+    is_whole = (np.floor(values) == values) & np.isfinite(values)
+    if (lossy := is_whole & (np.abs(values) >= 2**53)).any():
+        cause = f"{values[lossy][0]:g} is too large for a float to hold an id exactly"
+        raise BadValue(name, lossy.argmax(), f"{cause}. Store ids as integers, or pass --numeric {name}")
+    keys[:], forms[:] = np.where(is_whole, values, 0), INTEGER
+    missing = np.isnan(values)
+    keys[missing], forms[missing] = MISSING_KEY, MISSING
+    if len(rest := np.flatnonzero(~(is_whole | missing))):
+        hashed = keys_and_forms({name: as_text(array.take(to_arrow(rest)))}, len(rest))[0]
+        keys[rest], forms[rest] = hashed[0], TEXT
+
+
+def _hash(texts: dict[int, pa.Array], keys: np.ndarray, forms: np.ndarray) -> None:
+    if texts and keys.size:
+        text.hash_columns(
+            np.array([(i, *_addresses(array)) for i, array in texts.items()], np.int64), keys, forms
+        )
+
+
+def _addresses(array: pa.Array) -> Sequence[int]:
+    _, offsets, data = array.buffers()
+    return offsets.address + 4 * array.offset, data.address if data else 0

@@ -1,0 +1,125 @@
+"""Reading the label: one of two classes, or a number."""
+
+import collections
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from longtail._arrow import to_numpy
+from longtail.data.keys import BadValue, as_text, shown
+from longtail.data.numbers import strict_numbers
+from longtail.errors import LongtailError
+
+_POSITIVE_WORDS = ("1", "true", "yes", "t", "y")
+_MISSING = ("", "nan", "null")
+
+
+def _number(value: str) -> float:
+    try:
+        return float(value)
+    except ValueError:
+        return math.nan
+
+
+def canonical(value: str) -> str:
+    """One spelling for Yes and yes, and for 1, +1 and 1.0."""
+    number = _number(value)
+    return str(int(number)) if number.is_integer() and abs(number) < 2**53 else value.strip().casefold()
+
+
+def _distinct(column: Any) -> tuple[list[str], np.ndarray]:
+    """The column's values in order of appearance, and which of them each row holds."""
+    encoded = as_text(column).dictionary_encode(null_encoding="encode")
+    values = [(value or b"").decode(errors="replace").strip() for value in encoded.dictionary.to_pylist()]
+    return values, to_numpy(encoded.indices, np.int32)
+
+
+def _negative_then_positive(commoner: str, rarer: str) -> tuple[str, str]:
+    """The positive class is the larger number, else a word like "yes", else the rarer value."""
+    if math.isfinite(_number(commoner)) and math.isfinite(_number(rarer)):
+        return (commoner, rarer) if _number(commoner) < _number(rarer) else (rarer, commoner)
+    return (rarer, commoner) if commoner in _POSITIVE_WORDS else (commoner, rarer)
+
+
+@dataclass
+class Classes:
+    """The values that mean each class. A class that has none yet takes the first new value."""
+
+    positive: list[str] = field(default_factory=list)
+    negative: list[str] = field(default_factory=list)
+
+    def extend(self, positive: list[str], negative: list[str]) -> None:
+        for values, own, other in (
+            (positive, self.positive, self.negative),
+            (negative, self.negative, self.positive),
+        ):
+            for value in values:
+                if canonical(value) in map(canonical, other):
+                    raise LongtailError(
+                        f"The label {value!r} cannot be both --positive and --negative, nor change sides in a saved model."
+                    )
+                if canonical(value) not in map(canonical, own):
+                    own.append(value)
+
+    def complete(self, sample: Any) -> None:
+        """Settle from the first rows what the user has not."""
+        if self.positive or self.negative:
+            return
+        values, codes = _distinct(sample)
+        counts: collections.Counter[str] = collections.Counter()
+        for value, count in zip(values, np.bincount(codes).tolist(), strict=True):
+            if canonical(value) not in _MISSING:
+                counts[canonical(value)] += count
+        spelled = {canonical(value): value for value in reversed(values)}
+        common = sorted(counts, key=lambda value: (-counts[value], value))[:2]
+        negative, positive = _negative_then_positive(*[*common, "", ""][:2])
+        self.negative = [spelled[negative]] if negative else []
+        self.positive = [spelled[positive]] if positive else []
+
+    def read(self, name: str, column: Any) -> np.ndarray:
+        """1 or 0 for each row, and NaN where the label is missing."""
+        values, codes = _distinct(column)
+        meanings = np.empty(len(values), np.float32)
+        for i, value in enumerate(values):
+            if (meaning := self._meaning(value)) is None:
+                raise BadValue(name, (codes == i).argmax(), self._third_value(value))
+            meanings[i] = meaning
+        return meanings[codes]
+
+    def _meaning(self, value: str) -> float | None:
+        key = canonical(value)
+        if key in _MISSING:
+            return math.nan
+        sides = ((1.0, self.positive), (0.0, self.negative))
+        for meaning, known in sides:
+            if key in map(canonical, known):
+                return meaning
+        for meaning, known in sides:
+            if not known:
+                known.append(value)
+                return meaning
+        return None
+
+    def _third_value(self, value: str) -> str:
+        known = f"{', '.join(map(repr, self.positive))} (positive) and {', '.join(map(repr, self.negative))} (negative)"
+        advice = (
+            "To predict a number, pass --task regression. Otherwise list"
+            if math.isfinite(_number(value))
+            else "List"
+        )
+        return f"{value!r} is a third label value, beside {known}. {advice} each class's values in --positive and --negative"
+
+
+def read_targets(name: str, column: Any) -> np.ndarray:
+    return strict_numbers(name, column, ", which --task regression needs")
+
+
+def read_weights(name: str, column: Any) -> np.ndarray:
+    weights = strict_numbers(name, column)
+    if (negative := weights < 0).any():
+        raise BadValue(
+            name, negative.argmax(), f"the weight {shown(column, int(negative.argmax()))} is negative"
+        )
+    return weights

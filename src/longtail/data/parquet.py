@@ -1,0 +1,45 @@
+"""Parquet files."""
+
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from longtail.data.names import Names
+from longtail.data.source import Chunk
+from longtail.errors import DataError
+
+_VALUES_PER_CHUNK = 1 << 19
+
+
+class Parquet:
+    has_header = True
+    first_line = 0
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with pq.ParquetFile(path) as file:
+            self._schema = file.schema_arrow
+        # pandas stores an unnamed index as a column. Like a CSV's unnamed column, it is no feature.
+        self.names = Names(
+            ["" if name.startswith("__index_level_") else name for name in self._schema.names], path
+        )
+
+    def chunks(self, columns: dict[str, int]) -> Iterator[Callable[[], Chunk]]:
+        fields = [self._schema.field(position) for position in columns.values()]
+        for field in fields:
+            if pa.types.is_nested(field.type):
+                raise DataError(
+                    f"{self.path}, column {field.name!r}: its values are of type {field.type}, and only "
+                    f"single numbers, ids and strings can be read. Leave it out with --ignore {field.name}."
+                )
+        stored, done = [field.name for field in fields], 0
+        # A buffer size makes Arrow read page by page, not a whole row group at a time.
+        with pq.ParquetFile(self.path, buffer_size=1 << 16, pre_buffer=False) as file:
+            rows = min(max(_VALUES_PER_CHUNK // len(stored), 256), 65_536)
+            for batch in file.iter_batches(rows, columns=stored, use_threads=False):
+                done += len(batch)
+                table = pa.table([batch[name] for name in stored], names=list(columns))
+                yield functools.partial(Chunk, table, done / file.metadata.num_rows)

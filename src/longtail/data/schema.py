@@ -1,0 +1,68 @@
+"""What each column of a data set means. It is inferred once, and stored with the model."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+from longtail.data.labels import Classes
+from longtail.data.source import Expected
+
+ID, NUMBER, BOTH = "id", "number", "number+id"
+
+
+@dataclass
+class Scale:
+    """How a number is standardized: ``(clip(x, low, high) - mean) / std``, after a signed log if ``log``."""
+
+    log: bool = False
+    low: float = 0.0
+    high: float = 0.0
+    mean: float = 0.0
+    std: float = 1.0
+
+
+@dataclass
+class Column:
+    name: str
+    kind: str  # BOTH is for integers, which may be counts or ids, and for numbers mixed with text.
+    edges: list[float] = field(default_factory=list)  # Where each bin of a number starts.
+    scales: list[Scale] = field(default_factory=list)
+
+
+@dataclass
+class Schema:
+    names: list[str]  # Every column of the training file, used or not.
+    has_header: bool
+    label: str
+    classes: Classes | None  # None for regression.
+    weight: str | None
+    columns: list[Column]  # The features.
+    crosses: list[list[str]]
+    label_mean: float = 0.0
+    label_std: float = 1.0
+    weight_mean: float = 1.0
+
+    def of_kind(self, *kinds: str) -> list[Column]:
+        """The columns of the first kind, then those of the next. Batches hold columns in this order."""
+        return [column for kind in kinds for column in self.columns if column.kind == kind]
+
+    def inputs(self, *, labelled: bool) -> list[str]:
+        """The columns to read."""
+        targets = [self.label, *filter(None, [self.weight])] if labelled else []
+        return [*targets, *(column.name for column in self.columns)]
+
+    def expected(self) -> Expected:
+        return Expected(self.label, tuple(self.names), self.has_header)
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @staticmethod
+    def from_json(saved: dict[str, Any]) -> "Schema":
+        columns = [
+            Column(**{**column, "scales": [Scale(**scale) for scale in column["scales"]]})
+            for column in saved["columns"]
+        ]
+        return Schema(
+            **{**saved, "columns": columns, "classes": saved["classes"] and Classes(**saved["classes"])}
+        )

@@ -1,0 +1,93 @@
+"""The linear model's loops, over a block of rows whose records were read out of the tables."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from longtail.kernels.jit import inline, kernel
+from longtail.kernels.memory import address_of, floats_at, read_like
+from longtail.kernels.rules import step_record
+from longtail.kernels.vectors import FLOAT, dot_rows
+from longtail.kernels.writing import MAX_GRADIENT_NORM
+
+# For each sparse feature, which of its records each row uses; the dense terms' values; the address of
+# each feature's records, and last that of the dense terms'; and the floats in a record.
+Inputs = tuple[np.ndarray, np.ndarray, np.ndarray, int]
+
+
+@inline
+def _add_terms(inputs: Inputs, start: int, scores: np.ndarray) -> None:
+    uses, dense, records, width = inputs
+    for term in range(len(dense)):
+        weight, values = floats_at(records[-1])[term * width], dense[term, start:]
+        for i in range(len(scores)):
+            scores[i] += weight * values[i]
+    for feature in range(len(uses)):
+        weights, used = floats_at(records[feature]), uses[feature, start:]
+        for i in range(len(scores)):
+            scores[i] += weights[used[i] * width]
+
+
+@kernel
+def add_scores(inputs: Inputs, scores: np.ndarray) -> None:
+    _add_terms(inputs, 0, scores)
+
+
+@kernel
+def learn(
+    inputs: Inputs,
+    targets: tuple[np.ndarray, np.ndarray, bool],
+    bounds: np.ndarray,
+    rule: Any,
+    settings: np.ndarray,
+    scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
+    scores: np.ndarray,
+) -> bool:
+    """Take a step on each batch between two ``bounds``, and return False if the model diverged.
+
+    ``scores`` ends up with each row's score from before its step. ``settings[step, table]`` holds the
+    fields of a rule of ``rule``'s type, and has one step only if they do not change.
+    """
+    uses, dense, records, width = inputs
+    labels, weights, logistic = targets
+    errors, touched, sums = scratch  # `sums` is all zeros between uses.
+    for step in range(len(bounds) - 1):
+        start, count = bounds[step], bounds[step + 1] - bounds[step]
+        _add_terms(inputs, start, scores[start : start + count])
+        for i in range(count):
+            score = scores[start + i]
+            predicted = np.float32(1) / (np.float32(1) + math.exp(-score)) if logistic else score
+            errors[i] = (predicted - labels[start + i]) * weights[start + i]
+        if not dot_rows(address_of(errors), address_of(errors), count) * count < MAX_GRADIENT_NORM**2:
+            return False
+        rules = settings[min(step, len(settings) - 1)]
+        for feature in range(len(uses)):
+            used, distinct = uses[feature, start:], np.uint32(0)
+            for i in range(count):
+                before = sums[used[i]]
+                sums[used[i]], touched[distinct] = before + errors[i], used[i]
+                distinct = np.uint32(distinct + (before == 0))
+            own_rule, first = read_like(address_of(rules[feature]), rule), records[feature]
+            for record in touched[:distinct]:
+                if sums[record] != 0:  # A record is listed again if its sum passed through zero.
+                    step_record(
+                        own_rule, first + record * width * FLOAT, address_of(sums) + record * FLOAT, 1
+                    )
+                    sums[record] = 0
+        own_rule = read_like(address_of(rules[-1]), rule)
+        for term in range(len(dense)):
+            sums[0] = dot_rows(address_of(errors), address_of(dense[term, start:]), count)
+            step_record(own_rule, records[-1] + term * width * FLOAT, address_of(sums), 1)
+        sums[0] = 0
+    return True
+
+
+@kernel
+def find_bins(numbers: np.ndarray, edges: np.ndarray, bins: np.ndarray) -> None:
+    """Count the ``edges`` that each number reaches, starting from 1. A missing number gets 0."""
+    for i in range(len(numbers)):
+        bins[i] = not math.isnan(numbers[i])
+    for edge in edges:
+        for i in range(len(numbers)):
+            bins[i] += numbers[i] >= edge

@@ -1,0 +1,105 @@
+"""The linear model's view of a batch: which weights each row uses."""
+
+import dataclasses
+import secrets
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from longtail.data.batches import Batch
+from longtail.data.inference import signed_log
+from longtail.data.schema import BOTH, ID, NUMBER, Schema
+from longtail.kernels.grouping import SEEN_PER_ID, number_each_row
+from longtail.kernels.linear import find_bins
+from longtail.kernels.text import cross
+from longtail.table.allocation import scratch
+
+_SALT = secrets.randbits(63)
+
+
+class Feature(NamedTuple):
+    """One table of the model."""
+
+    role: str  # "values", "cross", "bins" or "slopes"
+    columns: tuple[str, ...]
+
+    @property
+    def table_name(self) -> str:
+        return f"{self.role}:{list(self.columns)}"
+
+
+SLOPES = Feature("slopes", ())
+
+
+def sparse_features(schema: Schema) -> list[Feature]:
+    return [
+        *(Feature("values", (column.name,)) for column in schema.of_kind(BOTH, ID)),
+        *(Feature("cross", tuple(columns)) for columns in schema.crosses),
+        *(Feature("bins", (column.name,)) for column in schema.of_kind(BOTH, NUMBER)),
+    ]
+
+
+@dataclass
+class Block:
+    """Rows whose repeats are merged, so that the tables are read and written once for all of them."""
+
+    keys: list[np.ndarray]  # The distinct keys of each sparse feature, and last of the dense terms.
+    uses: np.ndarray  # [feature, row]: which of the feature's keys the row has.
+    dense: np.ndarray  # [term, row]: 1 for the intercept, then each standardized number.
+    labels: np.ndarray
+    weights: np.ndarray
+    share: float
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: np.ndarray) -> "Block":
+        arrays = {
+            name: np.take(getattr(self, name), rows, axis=-1)
+            for name in ("uses", "dense", "labels", "weights")
+        }
+        return dataclasses.replace(self, **arrays)
+
+
+def bins_of(schema: Schema, batch: Batch, out: np.ndarray) -> None:
+    for column, numbers, bins in zip(schema.of_kind(BOTH, NUMBER), batch.numbers, out, strict=True):
+        # In float32, so that a value falls in the same bin from a float32 column as from its text.
+        find_bins(numbers.astype(np.float32), np.array(column.edges, np.float32), bins)
+
+
+def keys_of(schema: Schema, batch: Batch, bins: np.ndarray) -> np.ndarray:
+    """Each row's key in each feature of role "values" or "cross". A cross takes a plain number's bin."""
+    if not schema.crosses:
+        return batch.keys
+    parts = {column.name: row for column, row in zip(schema.of_kind(BOTH, NUMBER), bins, strict=True)}
+    parts |= {column.name: row for column, row in zip(schema.of_kind(BOTH, ID), batch.keys, strict=True)}
+    crossed = np.array([parts[columns[0]] for columns in schema.crosses], np.int64)
+    for keys, columns in zip(crossed, schema.crosses, strict=True):
+        for name in columns[1:]:
+            cross(keys, np.asarray(parts[name], np.int64), keys)
+    return np.concatenate([batch.keys, crossed])
+
+
+def make_block(schema: Schema, batch: Batch) -> Block:
+    """Any thread may run this. It uses up the batch."""
+    rows, numeric = len(batch), schema.of_kind(BOTH, NUMBER)
+    keyed = len(batch.keys) + len(schema.crosses)
+    uses, counts = np.empty((keyed + len(numeric), rows), np.uint32), np.empty(keyed, np.int64)
+    bins_of(schema, batch, uses[keyed:])
+    keys = keys_of(schema, batch, uses[keyed:])
+    number_each_row(keys, _SALT, *scratch.arrays((np.uint32, SEEN_PER_ID * rows)), uses, counts)
+    dense = _dense_terms(schema, batch)
+    distinct = [row[:count].copy() for row, count in zip(keys, counts.tolist(), strict=True)]
+    distinct += [np.arange(len(column.edges) + 2) for column in numeric] + [np.arange(len(dense))]
+    return Block(distinct, uses, dense, batch.labels, batch.weights, batch.share)
+
+
+def _dense_terms(schema: Schema, batch: Batch) -> np.ndarray:
+    terms = [np.ones(len(batch), np.float32)]
+    for column, numbers in zip(schema.of_kind(BOTH, NUMBER), batch.numbers, strict=True):
+        for scale in column.scales:
+            values = signed_log(numbers) if scale.log else numbers
+            values = (np.clip(values, scale.low, scale.high) - scale.mean) / scale.std
+            terms.append(np.nan_to_num(values).astype(np.float32))
+    return np.array(terms)

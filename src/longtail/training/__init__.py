@@ -1,0 +1,1 @@
+"""Training, evaluating and describing models, from files."""

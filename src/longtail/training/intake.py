@@ -1,0 +1,90 @@
+"""Opening the training input: its first rows say whether it is small, and what its columns mean."""
+
+import collections
+import itertools
+from collections.abc import Iterator
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from longtail.data.batches import Batch, encode_features
+from longtail.data.files import Files, Piece
+from longtail.data.schema import Schema
+from longtail.training import structure
+from longtail.training.reading import to_batches
+from longtail.training.reporter import Reporter
+from longtail.training.scoring import no_rows
+
+# Input within all three limits is small: it is held in memory, shuffled and tuned on.
+SMALL_VALUES, SMALL_ROWS, SMALL_BYTES = 12_000_000, 2_000_000, 256 << 20
+# A stream's schema is inferred from its first rows, or fewer if they are very wide.
+SAMPLE_ROWS, SAMPLE_VALUES = 20_000, 4_000_000
+
+Item = TypeVar("Item")
+
+
+def is_small(rows: int, schema: Schema) -> bool:
+    return rows <= min(SMALL_ROWS, SMALL_VALUES // len(schema.columns))
+
+
+class Intake:
+    """Reads the input once, although the schema is known only after its first rows."""
+
+    def __init__(self, files: Files, schema: Schema, may_shuffle: bool) -> None:
+        self._files, self._schema, self._schema_is_known = files, schema, False
+        self.is_small = may_shuffle and files.size <= SMALL_BYTES
+        self.sample: list[Piece] = []
+        self.sample_rows = min(SAMPLE_ROWS, SAMPLE_VALUES // len(schema.columns))
+        files.check_columns(schema.inputs(labelled=True))
+        self._pieces = files.pieces(schema.inputs(labelled=True), self._encode)
+
+    def start(self, reporter: Reporter, *, infer: bool) -> Iterator[Batch]:
+        """All the input. With ``infer``, the schema is an outline, and is completed first."""
+        head = self._read_head()
+        if infer:
+            structure.complete(self._schema, self.sample, self.sample_rows)
+        self._schema_is_known = True
+        batches = to_batches(
+            self._schema, itertools.chain(_drain(head), self._pieces), reporter, labelled=True
+        )
+        first: collections.deque[Batch] = collections.deque()
+        rows = 0
+        while rows < self.sample_rows and (batch := next(batches, None)) is not None:
+            first.append(batch)
+            rows += len(batch)
+        if not rows:
+            raise no_rows(self._files)
+        if infer:
+            labels = np.concatenate([batch.labels for batch in first])[: self.sample_rows]
+            weights = np.concatenate([batch.weights for batch in first])[: self.sample_rows]
+            structure.measure_targets(self._schema, labels, weights)
+        return itertools.chain(_drain(first), batches)
+
+    def close(self) -> None:
+        self._pieces.close()
+
+    def _encode(self, table: pa.Table) -> Batch | None:
+        return encode_features(self._schema, table) if self._schema_is_known else None
+
+    def _read_head(self) -> collections.deque[Piece]:
+        head: collections.deque[Piece] = collections.deque()
+        rows = size = 0
+        for piece in self._pieces:
+            head.append(piece)
+            self.sample += [piece] * (rows < self.sample_rows)
+            rows, size = rows + len(piece.chunk.table), size + piece.chunk.table.get_total_buffer_size()
+            self.is_small = self.is_small and is_small(rows, self._schema) and size <= SMALL_BYTES
+            if not self.is_small and rows >= self.sample_rows:
+                break
+        if not head:
+            raise no_rows(self._files)
+        if self.is_small:
+            self.sample, self.sample_rows = list(head), rows
+        return head
+
+
+def _drain(items: collections.deque[Item]) -> Iterator[Item]:
+    """Each item, which is then let go of."""
+    while items:
+        yield items.popleft()

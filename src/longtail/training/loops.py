@@ -1,0 +1,55 @@
+"""The two ways to go through the data: streamed from its files, or shuffled in memory."""
+
+from collections.abc import Iterator
+
+from longtail.data.batches import Batch
+from longtail.data.files import Files
+from longtail.models.features import Block
+from longtail.training.metrics import Tally
+from longtail.training.progress import Keeper, Progress
+from longtail.training.rates import even_bounds, streaming_bounds
+from longtail.training.reading import read_pieces, to_batches, to_blocks
+from longtail.training.reporter import Reporter
+from longtail.training.tuning import Plan, shuffled
+
+
+def stream(
+    progress: Progress, files: Files, batches: Iterator[Batch], keeper: Keeper, reporter: Reporter
+) -> None:
+    """``batches`` is the input from its first row, for the first of the epochs that remain."""
+    trained = progress.trained
+    model, settings, epochs = trained.model, trained.settings, trained.settings.epochs or 1
+    while progress.epoch < epochs:
+        tally = Tally(model) if progress.epoch else progress.tally
+        for block in to_blocks(model.schema, batches, settings.batch_size or 1, skip=progress.row):
+            if not progress.epoch:
+                progress.order.add(block.labels)
+                progress.order.check(files.name, finished=False)
+            tally.add(
+                block,
+                model.learn(block, streaming_bounds(len(block), trained.rows_seen, settings.batch_size)),
+            )
+            progress.row += len(block)
+            trained.rows_seen += len(block)
+            reporter.progress("Training", (progress.epoch + block.share) / epochs, progress.row, tally.loss)
+            keeper.between_blocks(progress)
+        progress.order.check(files.name, finished=True)
+        progress.epoch, progress.row = progress.epoch + 1, 0
+        batches = to_batches(
+            model.schema, read_pieces(model.schema, files, labelled=True), Reporter(), labelled=True
+        )
+
+
+def fit_in_memory(progress: Progress, plan: Plan, block: Block, keeper: Keeper, reporter: Reporter) -> None:
+    trained, model = progress.trained, progress.trained.model
+    while progress.epoch < plan.epochs:
+        plan.start_epoch(model.optimizers, progress.epoch)
+        rows, tally = (
+            shuffled(block, trained.settings.seed or 0, model.step),
+            Tally(model) if progress.epoch else progress.tally,
+        )
+        tally.add(rows, model.learn(rows, even_bounds(len(rows), plan.batch_size)))
+        progress.epoch += 1
+        trained.rows_seen += len(rows)
+        reporter.progress("Training", progress.epoch / plan.epochs, progress.epoch * len(rows), tally.loss)
+        keeper.between_blocks(progress)

@@ -1,0 +1,76 @@
+"""Metrics over a stream of any length, in fixed memory."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from longtail.kernels.metrics import BINS, add_binary
+from longtail.models.features import Block
+from longtail.models.linear import Linear
+
+Metrics = dict[str, float | None]
+
+_ROWS, _WEIGHT, _LOSS, _LABELS, _PREDICTIONS, _LABEL_SQUARES, _ABSOLUTE = range(7)
+
+
+@dataclass
+class Tally:
+    model: Linear
+    sums: np.ndarray = field(default_factory=lambda: np.zeros(7))
+    by_score: np.ndarray = field(
+        default_factory=lambda: np.zeros(2 * BINS)
+    )  # Weight of each class in each bin.
+
+    def add(self, block: Block, scores: np.ndarray) -> None:
+        labels, weights = self.model.targets(block)
+        self.sums[_ROWS] += len(block)
+        if self.model.schema.classes:
+            self.sums[_WEIGHT:_LABEL_SQUARES] += add_binary(scores, labels, weights, self.by_score)
+        else:
+            wide, errors = labels.astype(np.float64), scores.astype(np.float64) - labels
+            terms = (np.ones(len(block)), errors**2, wide, scores, wide**2, np.abs(errors))
+            self.sums[_WEIGHT:] += [(term * weights).sum(dtype=np.float64) for term in terms]
+
+    @property
+    def rows(self) -> int:
+        return int(self.sums[_ROWS])
+
+    @property
+    def loss(self) -> float:
+        """Log loss, or in regression the mean squared error."""
+        scale = 1 if self.model.schema.classes else self.model.schema.label_std**2
+        return self._mean(_LOSS) * scale
+
+    def metrics(self) -> Metrics:
+        """A metric that these rows do not define, such as AUC on one class, is None."""
+        schema, label, prediction = self.model.schema, self._mean(_LABELS), self._mean(_PREDICTIONS)
+        if schema.classes:
+            found = {
+                "auc": auc(self.by_score),
+                "log_loss": self.loss,
+                "calibration": _ratio(prediction, label),
+            }
+        else:
+            r2 = 1 - _ratio(self._mean(_LOSS), self._mean(_LABEL_SQUARES) - label**2)
+            found = {"rmse": math.sqrt(self.loss), "mae": self._mean(_ABSOLUTE) * schema.label_std, "r2": r2}
+            label, prediction = (
+                value * schema.label_std + schema.label_mean for value in (label, prediction)
+            )
+        found |= {"label_mean": label, "prediction_mean": prediction}
+        return {"rows": self.rows} | {
+            name: value if math.isfinite(value) else None for name, value in found.items()
+        }
+
+    def _mean(self, entry: int) -> float:
+        return _ratio(self.sums[entry], self.sums[_WEIGHT])
+
+
+def auc(by_score: np.ndarray) -> float:
+    negatives, positives = by_score.reshape(-1, 2).T
+    beaten = np.cumsum(negatives) - negatives / 2
+    return _ratio((positives * beaten).sum(), positives.sum() * negatives.sum())
+
+
+def _ratio(top: float, bottom: float) -> float:
+    return float(top / bottom) if bottom > 0 else math.nan

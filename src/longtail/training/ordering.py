@@ -1,0 +1,47 @@
+"""Noticing a stream that is sorted by label. One pass over it would learn little but the last label."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from longtail.errors import DataError
+
+_FAR_TOO_FEW = 500  # Rows grouped by user or session change label less often than chance, but not this much.
+
+
+@dataclass
+class LabelOrder:
+    binary: bool
+    known_rate: float | None = None  # Of positives, where a model is resumed.
+    rows: int = 0
+    positives: float = 0.0
+    rises: int = 0
+    falls: int = 0
+    last: float = 0.0
+    run: int = 0  # How many rows at the end share the last label.
+
+    def add(self, labels: np.ndarray) -> None:
+        steps = np.diff(labels, prepend=self.last if self.rows else labels[0])
+        changes = np.flatnonzero(steps)
+        rises = int(np.count_nonzero(steps > 0))
+        self.rises, self.falls = self.rises + rises, self.falls + len(changes) - rises
+        self.run = len(labels) - int(changes[-1]) if len(changes) else self.run + len(labels)
+        self.rows, self.last = self.rows + len(labels), float(labels[-1])
+        self.positives += float(labels.sum(dtype=np.float64))
+
+    def check(self, name: str, *, finished: bool) -> None:
+        changes = self.rises + self.falls
+        if self.binary:
+            by_chance = 2 * self.positives * (1 - self.positives / self.rows)
+            rate = self.positives / self.rows if self.known_rate is None else self.known_rate
+            absent = self.run * (1 - rate if self.last else rate)  # Rows of the other class, in the last run.
+            is_sorted = changes * _FAR_TOO_FEW < by_chance and changes > 0
+            is_sorted |= finished and ((changes == 1 and by_chance >= 10) or absent >= _FAR_TOO_FEW)
+        else:
+            is_sorted = finished and self.rows >= 50 and changes > 0 and min(self.rises, self.falls) == 0
+        if is_sorted:
+            raise DataError(
+                f"{name}: the rows are sorted by label (label changes in {self.rows} rows: {changes}; rows at "
+                f"the end with one label: {self.run}), so a streaming pass would give a useless model. "
+                "Shuffle them first, for example with shuf. A small file is shuffled for you, except under --epochs 1."
+            )

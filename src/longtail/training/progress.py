@@ -1,0 +1,106 @@
+"""Where a run stands, and saving that apart from the published model."""
+
+import contextlib
+import dataclasses
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+from longtail import checkpoint
+from longtail.checkpoint import folder as folders
+from longtail.training.metrics import Tally
+from longtail.training.ordering import LabelOrder
+from longtail.training.trained import UNFINISHED, Trained
+from longtail.training.tuning import Plan
+
+_KIND = "unfinished run"
+_WORK_PER_SAVE = 10  # However large the model, saving takes at most about a tenth of the time.
+
+
+class Interrupted(KeyboardInterrupt):
+    """The run stopped on a signal, after saving its progress."""
+
+
+@dataclass
+class Progress:
+    trained: Trained
+    input: str  # The fingerprint of the files.
+    base: str | None  # The version of the published model when the run began.
+    tally: Tally  # Of the first epoch, each row scored before it was learned.
+    order: LabelOrder
+    plan: Plan | None = None  # None for a stream.
+    epoch: int = 0
+    row: int = 0  # Rows done in this epoch.
+
+    def save(self, out: Path) -> None:
+        state = self.trained.to_state(_KIND)
+        state.details["progress"] = {
+            **{name: getattr(self, name) for name in ("input", "base", "epoch", "row")},
+            "order": dataclasses.asdict(self.order),
+            "plan": self.plan and dataclasses.asdict(self.plan),
+        }
+        state.vectors = {"sums": self.tally.sums, "by_score": self.tally.by_score}
+        checkpoint.save(state, out / UNFINISHED)
+
+    @staticmethod
+    def load(out: Path) -> "Progress":
+        state = checkpoint.load(out / UNFINISHED, _KIND)
+        trained, saved = Trained.from_state(state), state.details["progress"]
+        tally = Tally(trained.model, **{name: vector.copy() for name, vector in state.vectors.items()})
+        parts = {"order": LabelOrder(**saved["order"]), "plan": saved["plan"] and Plan(**saved["plan"])}
+        return Progress(trained, tally=tally, **(saved | parts))
+
+
+def unfinished_input(out: Path) -> str | None:
+    """The fingerprint of the unfinished run's input, if there is one that no published model has overtaken."""
+    if not folders.is_published(out / UNFINISHED):
+        return None
+    saved = folders.read_manifest(out / UNFINISHED)["details"]["progress"]
+    return saved["input"] if saved["base"] == folders.version_of(out) else None
+
+
+class Keeper:
+    """Saves progress between blocks: now and then, and once Ctrl-C or a request to terminate has come."""
+
+    def __init__(self, out: Path, seconds: float) -> None:
+        self._out, self._seconds = out, seconds
+        self._due, self._signalled = time.monotonic() + seconds, False
+
+    def between_blocks(self, progress: Progress) -> None:
+        start, stopping = time.monotonic(), self._signalled
+        if stopping or start >= self._due:
+            progress.save(self._out)
+            end = time.monotonic()
+            self._due = end + max(self._seconds, _WORK_PER_SAVE * (end - start))
+        if stopping:
+            raise Interrupted(
+                f"Stopped after {progress.row} rows of epoch {progress.epoch + 1}, with progress saved. "
+                "Run the same command with --resume to go on."
+            )
+
+    @contextlib.contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Put off the first signal until the tables agree with each other. A second one acts at once."""
+        signals = (
+            (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        )
+
+        def restore() -> None:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+        def note(number: int, frame: FrameType | None) -> None:
+            self._signalled = True
+            restore()
+
+        earlier = {number: signal.getsignal(number) for number in signals}
+        try:
+            for number in signals:
+                signal.signal(number, note)
+            yield
+        finally:
+            restore()

@@ -1,0 +1,55 @@
+"""Files to blocks, for a schema that is known."""
+
+import collections
+import functools
+from collections.abc import Iterable, Iterator
+
+from longtail.data.batches import Batch, add_targets, encode_features, join, regroup
+from longtail.data.files import Files, Piece
+from longtail.data.keys import shown
+from longtail.data.pipeline import parallel_map
+from longtail.data.schema import Schema
+from longtail.models.features import Block, make_block
+from longtail.training.reporter import Reporter
+
+_VALUES_PER_BLOCK = 1 << 20
+
+
+def read_pieces(schema: Schema, files: Files, *, labelled: bool) -> Iterator[Piece]:
+    return files.pieces(schema.inputs(labelled=labelled), functools.partial(encode_features, schema))
+
+
+def to_batches(
+    schema: Schema, pieces: Iterable[Piece], reporter: Reporter, *, labelled: bool
+) -> Iterator[Batch]:
+    """Also says, at the end, where a column of numbers and ids held text."""
+    counts: collections.Counter[str] = collections.Counter()
+    examples: dict[str, str] = {}
+    for piece in pieces:
+        with piece.naming_errors():
+            batch = encode_features(schema, piece.chunk.table) if piece.converted is None else piece.converted
+        batch.share = piece.share
+        for name, rows in batch.texts.items():
+            counts[name] += len(rows)
+            if name not in examples:
+                examples[name] = f"{shown(piece.chunk.table[name], rows[0])!r} in {piece.place(int(rows[0]))}"
+        yield add_targets(schema, piece, batch) if labelled else batch
+    for name, count in counts.items():
+        reporter.note(
+            f"Column {name!r}: text was read as an id, not a number, in {count} of the rows, such as {examples[name]}."
+        )
+
+
+def to_blocks(
+    schema: Schema, batches: Iterable[Batch], batch_size: int = 1, skip: int = 0
+) -> Iterator[Block]:
+    """Blocks of whole batches. Their size depends on the schema alone, and so does the model."""
+    fitting = _VALUES_PER_BLOCK // (len(schema.columns) + len(schema.crosses))
+    rows = min(max(1 << fitting.bit_length(), 1024), 65_536)
+    groups = regroup(batches, max(rows // batch_size, 1) * batch_size, skip)
+    return parallel_map(lambda group: make_block(schema, join(group)), groups, most=4)
+
+
+def read_blocks(schema: Schema, files: Files, reporter: Reporter, *, labelled: bool) -> Iterator[Block]:
+    pieces = read_pieces(schema, files, labelled=labelled)
+    return to_blocks(schema, to_batches(schema, pieces, reporter, labelled=labelled))

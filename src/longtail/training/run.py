@@ -1,0 +1,185 @@
+"""One run of ``longtail train``: what it starts from, how it goes through the data, and what it publishes."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from longtail import checkpoint
+from longtail.checkpoint import folder as folders
+from longtail.data.batches import Batch, join
+from longtail.data.files import Files, fingerprint
+from longtail.data.names import Names
+from longtail.data.schema import Schema
+from longtail.data.source import Expected
+from longtail.errors import DataError, LongtailError
+from longtail.models.features import Block, make_block
+from longtail.models.linear import Linear
+from longtail.training import loops, scoring, structure
+from longtail.training.intake import Intake, is_small
+from longtail.training.metrics import Tally
+from longtail.training.ordering import LabelOrder
+from longtail.training.progress import Keeper, Progress, unfinished_input
+from longtail.training.rates import default_optimizers
+from longtail.training.reading import read_pieces, to_batches
+from longtail.training.reporter import Reporter
+from longtail.training.settings import CHANGEABLE, Settings
+from longtail.training.strongest import note_spellings
+from longtail.training.trained import UNFINISHED, Trained
+from longtail.training.tuning import tune
+
+
+@dataclass
+class Request:
+    paths: Sequence[Path]
+    out: Path
+    settings: Settings
+    valid: Sequence[Path] = ()
+    resume: bool = False
+    overwrite: bool = False
+    save_every: float = 60.0
+
+
+def train(request: Request, reporter: Reporter) -> dict[str, Any]:
+    """Train, publish the model in ``request.out``, and return its metrics."""
+    out, started = request.out, time.monotonic()
+    if request.resume and request.overwrite:
+        raise LongtailError(
+            "--resume goes on from the saved model and --overwrite discards it. Pass only one."
+        )
+    if out.exists() and not out.is_dir():
+        raise LongtailError(f"{out} is a file, and --out must name a folder.")
+    with contextlib.ExitStack() as stack:
+        if not out.exists():
+            stack.callback(folders.tidy, out)
+        stack.enter_context(folders.writing(out, wait=False))
+        result = _train(request, reporter, stack)
+    return result | {"seconds": round(time.monotonic() - started, 2)}
+
+
+def _train(request: Request, reporter: Reporter, stack: contextlib.ExitStack) -> dict[str, Any]:
+    trained, progress, files = _starting_point(request, reporter)
+    settings = trained.settings if trained else request.settings
+    schema = trained.model.schema if trained else structure.outline(settings, files)
+    may_shuffle = progress.plan is not None if progress else settings.epochs != 1
+    data = stack.enter_context(contextlib.closing(Intake(files, schema, may_shuffle)))
+    batches = data.start(reporter, infer=trained is None)
+    trained = trained or Trained(Linear.untrained(schema, default_optimizers(schema, settings)), settings)
+    reporter.schema(schema)
+    model, valid = trained.model, _validation_rows(schema, request.valid, keep=data.is_small)
+    if progress is None:
+        order = LabelOrder(schema.classes is not None, schema.label_mean if model.step else None)
+        progress = Progress(
+            trained, fingerprint(request.paths), folders.version_of(request.out), Tally(model), order
+        )
+
+    keeper = Keeper(request.out, request.save_every)
+    if data.is_small:
+        rows = list(batches)
+        block = make_block(schema, join(rows))
+        _require_both_classes(trained, files, float(block.labels.mean()), is_new=not model.step)
+        plan = progress.plan = progress.plan or tune(
+            model, block, _together(schema, rows, valid), settings, reporter
+        )
+        stack.enter_context(keeper.catching_signals())
+        loops.fit_in_memory(progress, plan, block, keeper, reporter)
+        held_out = "held-out rows" if plan.held_out else "each row before it was learned"
+        result = {"measured_on": held_out, **(plan.held_out or progress.tally.metrics()), "rows": len(block)}
+    else:
+        stack.enter_context(keeper.catching_signals())
+        loops.stream(progress, files, batches, keeper, reporter)
+        order = progress.order
+        _require_both_classes(trained, files, order.positives / order.rows, is_new=order.known_rate is None)
+        result = {"measured_on": "each row before it was learned", **progress.tally.metrics()}
+    if request.valid:
+        measured = scoring.evaluate(model, request.valid, reporter)
+        result |= {"measured_on": "the validation rows", **measured, "rows": result["rows"]}
+
+    trained.last_run = result = {"rows": result["rows"], "epochs": progress.epoch, **result}
+    note_spellings(trained, data.sample, data.sample_rows)
+    checkpoint.save(trained.to_state(), request.out)
+    folders.delete(request.out / UNFINISHED)
+    return result | ({"positive": ", ".join(schema.classes.positive)} if schema.classes else {})
+
+
+def _starting_point(request: Request, reporter: Reporter) -> tuple[Trained | None, Progress | None, Files]:
+    """The model to go on from, if any; how far it has come through this input, if at all; and the input."""
+    out, given = request.out, request.settings
+    if not request.resume:
+        if not request.overwrite and (folders.is_published(out) or folders.is_published(out / UNFINISHED)):
+            held = "a model" if folders.is_published(out) else "an unfinished run"
+            raise LongtailError(
+                f"{out} already holds {held}. Pass --resume to go on from it, or --overwrite to replace it."
+            )
+        return None, None, Files(request.paths, Expected(given.label))
+    unfinished, progress = unfinished_input(out), None
+    if unfinished is None and not folders.is_published(out):
+        raise LongtailError(f"{out} holds no model to resume. Leave out --resume to start one.")
+    if unfinished == fingerprint(request.paths):
+        progress = Progress.load(out)
+        trained = progress.trained
+        reporter.note(f"Resuming the unfinished run after {progress.row} rows of epoch {progress.epoch + 1}.")
+    elif folders.is_published(out):
+        trained = Trained.load(out)
+        if unfinished:
+            reporter.note(
+                "The unfinished run was on other input. Starting at the first row, from the published model."
+            )
+    else:
+        trained = Progress.load(out).trained
+        reporter.note(
+            "The unfinished run was on other input. Starting at the first row, from what it had learned."
+        )
+    _change_settings(trained, given)
+    if progress and progress.plan:
+        progress.plan.follow(given)
+    files = Files(request.paths, trained.model.schema.expected())
+    known = Names(trained.model.schema.names, out)
+    if new := [name for name in files.first.names.all if name and known.find(name) is None]:
+        reporter.note(f"The saved model has no use for new columns: {', '.join(new)}.")
+    return trained, progress, files
+
+
+def _change_settings(trained: Trained, given: Settings) -> None:
+    structure.check_unchanged(given, trained.settings, trained.model.schema)
+    structure.add_classes(trained.model.schema, given.positive, given.negative)
+    for optimizer in trained.model.optimizers:
+        given.apply_rates(optimizer)
+    changes = {name: value for name, value in given.given().items() if name in CHANGEABLE}
+    trained.settings = dataclasses.replace(trained.settings, **changes)
+
+
+def _validation_rows(schema: Schema, paths: Sequence[Path], *, keep: bool) -> list[Batch]:
+    """The first rows, to tune on. All are read now, so that a bad one does not waste a whole run."""
+    kept: list[Batch] = []
+    if paths:
+        schema, files = scoring.open_labelled(schema, paths)
+        rows = 0
+        for batch in to_batches(schema, read_pieces(schema, files, labelled=True), Reporter(), labelled=True):
+            kept += [batch] * (keep and is_small(rows, schema))
+            rows += len(batch)
+        if not rows:
+            raise scoring.no_rows(files)
+    return kept
+
+
+def _together(schema: Schema, rows: list[Batch], valid: list[Batch]) -> tuple[Block, Block] | None:
+    """Training and validation rows as blocks that number their keys alike."""
+    if not valid:
+        return None
+    both, count = make_block(schema, join(rows + valid)), sum(map(len, rows))
+    return both.take(np.arange(count)), both.take(np.arange(count, len(both)))
+
+
+def _require_both_classes(trained: Trained, files: Files, rate: float, *, is_new: bool) -> None:
+    schema = trained.model.schema
+    if is_new and schema.classes and rate in (0, 1):
+        only = (schema.classes.positive if rate else schema.classes.negative)[0]
+        raise DataError(
+            f"{files.name}, column {schema.label!r}: every label is {only!r}, and a model needs both classes."
+        )

@@ -1,0 +1,62 @@
+"""What ``longtail inspect`` shows, as JSON."""
+
+from typing import Any
+
+from longtail.data.schema import Schema
+from longtail.training.strongest import strongest_weights
+from longtail.training.trained import Trained
+
+
+def summarize(trained: Trained, top: int) -> dict[str, Any]:
+    model, schema = trained.model, trained.model.schema
+    kinds = {column.name: column.kind for column in schema.columns}
+    features: dict[tuple[str, ...], dict[str, Any]] = {
+        (name,): {"name": name, "kind": kind, "keys": 0, "bytes": 0} for name, kind in kinds.items()
+    }
+    for feature, table in zip(model.features, model.tables.values(), strict=True):
+        new = {
+            "name": " & ".join(feature.columns) or "(intercept and slopes)",
+            "kind": feature.role,
+            "keys": 0,
+            "bytes": 0,
+        }
+        entry = features.setdefault(feature.columns, new)
+        entry["keys"] += len(table)
+        entry["bytes"] += table.nbytes
+    return {
+        "schema": describe_schema(schema),
+        "settings": settings_in_force(trained),
+        "rows_seen": trained.rows_seen,
+        "steps": model.step,
+        "keys": sum(entry["keys"] for entry in features.values()),
+        "bytes": sum(entry["bytes"] for entry in features.values()),
+        "features": list(features.values()),
+        "strongest": strongest_weights(trained, top),
+        "last_run": trained.last_run,
+    }
+
+
+def describe_schema(schema: Schema) -> dict[str, Any]:
+    used = set(schema.inputs(labelled=True))
+    return {
+        "label": schema.label,
+        **(
+            {"positive": schema.classes.positive, "negative": schema.classes.negative}
+            if schema.classes
+            else {}
+        ),
+        "weight": schema.weight,
+        "columns": {column.name: column.kind for column in schema.columns},
+        "crosses": schema.crosses,
+        "ignored": [name or "(unnamed)" for name in schema.names if name not in used],
+    }
+
+
+def settings_in_force(trained: Trained) -> dict[str, Any]:
+    """A rate that differs between tables is given as its lowest and highest value."""
+    found = {"model": "lr", "task": "binary", "optimizer": "ftrl", "seed": 0, **trained.settings.given()}
+    optimizers = trained.model.optimizers
+    for name in vars(optimizers[0]):
+        values = sorted({getattr(optimizer, name) for optimizer in optimizers})
+        found[name] = values[0] if len(values) == 1 else [values[0], values[-1]]
+    return found

@@ -1,0 +1,51 @@
+"""A model with all that is stored beside its tables."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import longtail
+from longtail import checkpoint
+from longtail.checkpoint import folder as folders
+from longtail.data.schema import Schema
+from longtail.errors import CheckpointError
+from longtail.models.linear import Linear
+from longtail.training.settings import Settings
+
+UNFINISHED = "longtail-unfinished"  # The subfolder for a run's progress.
+
+
+@dataclass
+class Trained:
+    model: Linear
+    settings: Settings  # As the user gave them. The rates in force are those of the tables' optimizers.
+    rows_seen: int = 0  # Over all epochs and runs.
+    spellings: dict[str, dict[str, str]] = field(
+        default_factory=dict
+    )  # Of strong keys, by table: see `strongest`.
+    last_run: dict[str, Any] = field(default_factory=dict)
+
+    def to_state(self, kind: str = "model") -> checkpoint.State:
+        details = {
+            "written_by": longtail.__version__,
+            "settings": self.settings.given(),
+            "schema": self.model.schema.to_json(),
+            "rows_seen": self.rows_seen,
+            "spellings": self.spellings,
+            "last_run": self.last_run,
+        }
+        return checkpoint.State(kind, self.model.tables, details)
+
+    @staticmethod
+    def from_state(state: checkpoint.State) -> "Trained":
+        saved = state.details
+        model = Linear(Schema.from_json(saved["schema"]), state.tables)
+        return Trained(
+            model, Settings(**saved["settings"]), saved["rows_seen"], saved["spellings"], saved["last_run"]
+        )
+
+    @staticmethod
+    def load(folder: Path) -> "Trained":
+        if not folders.is_published(folder) and folders.is_published(folder / UNFINISHED):
+            raise CheckpointError(f"{folder} holds only an unfinished run. Finish it with train --resume.")
+        return Trained.from_state(checkpoint.load(folder, "model"))
