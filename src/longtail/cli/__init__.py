@@ -1,5 +1,6 @@
 """The ``longtail`` command."""
 
+import gc
 import os
 import sys
 
@@ -10,6 +11,7 @@ from longtail.errors import LongtailError
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Unused here, and its threads spin at start-up.
+    gc.set_threshold(200_000)  # Collecting among the imports would take a tenth of a second.
     try:
         app(prog_name="longtail")
     except (LongtailError, OSError, MemoryError) as error:

@@ -3,48 +3,40 @@
 import csv
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 import longtail
 from longtail.cli.terminal import metric_lines, say, show, show_json, summary_lines
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
-)
-
-
-def _option(help: str, metavar: str | None = None, **more: Any) -> Any:
-    return typer.Option(help=help, metavar=metavar, show_default=False, **more)
-
-
-def _columns(help: str) -> Any:
-    return _option(help, "A,B,...")
-
-
-Data = Annotated[
-    list[Path], typer.Argument(metavar="DATA...", help="CSV, TSV or Parquet files, or folders of them.")
-]
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="The folder that train wrote.")]
-Positive = Annotated[list[str] | None, _columns("Label values of the positive class.")]
-Negative = Annotated[list[str] | None, _columns("Label values of the negative class.")]
-Threads = Annotated[int | None, _option("Default: all cores.", "N", min=1, max=1024)]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+_PATH = click.Path(path_type=Path, readable=False)
 
 
 def _split(text: str) -> list[str]:
     """Comma-separated names, in double quotes where they hold a comma."""
-    return [
-        name.strip()
-        for row in csv.reader(text.splitlines(), skipinitialspace=True)
-        for name in row
-        if name.strip()
-    ]
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [name.strip() for row in rows for name in row if name.strip()]
 
 
-def _names(options: list[str] | None) -> list[str] | None:
-    return [name for option in options for name in _split(option)] if options else None
+def _list_option(name: str, help: str, *, nested: bool = False) -> Any:
+    def parse(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[Any] | None:
+        lists = [_split(text) for text in given]
+        return (lists if nested else [name for names in lists for name in names]) if given else None
+
+    return click.option(name, help=help, metavar="A,B,...", multiple=True, callback=parse)
+
+
+def _number_option(name: str, help: str, kind: Any = float, **more: Any) -> Any:
+    return click.option(name, help=help, type=kind, metavar="X" if kind is float else "N", **more)
+
+
+_data = click.argument("data", nargs=-1, required=True, type=_PATH)
+_model = click.argument("model", type=_PATH)
+_positive = _list_option("--positive", "Label values of the positive class.")
+_negative = _list_option("--negative", "Label values of the negative class.")
+_threads = _number_option("--threads", "Default: all cores.", click.IntRange(1, 1024))
+_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 def _show_result(title: str, metrics: dict[str, Any], as_json: bool) -> None:
@@ -54,119 +46,87 @@ def _show_result(title: str, metrics: dict[str, Any], as_json: bool) -> None:
         show(title, *metric_lines(metrics))
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        show(f"longtail {longtail.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _overview(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
-    ] = False,
-) -> None:
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(longtail.__version__, message="%(prog)s %(version)s")
+def app() -> None:
     """Train click and recommendation models on growing embedding tables."""
 
 
 @app.command()
+@_data
+@click.option("--out", type=_PATH, default="model", metavar="FOLDER", help="Where to save. Default: model.")
+@click.option("--label", metavar="COLUMN", help="Default: the column 'label', or c0 without a header.")
+@click.option("--task", metavar="NAME", help="binary (the default) or regression.")
+@_positive
+@_negative
+@click.option("--weight", metavar="COLUMN", help="A column that weighs each row.")
+@_list_option("--ignore", "Columns to leave out.")
+@_list_option("--categorical", "Columns to read as ids only.")
+@_list_option("--numeric", "Columns to read as numbers only.")
+@_list_option("--cross", "Learn a weight for each combination of these columns. Repeatable.", nested=True)
+@click.option("--model", metavar="NAME", help="lr (the default): logistic or linear regression.")
+@click.option(
+    "--optimizer",
+    metavar="NAME",
+    help="ftrl (the default), group-ftrl, adagrad, rowwise-adagrad, adagrad-decay, adam, adamw or sgd.",
+)
+@_number_option("--lr", "Learning rate. Default: chosen from the data.")
+@_number_option("--l1", "FTRL's L1 penalty, which zeroes weights. Default: 0.")
+@_number_option("--l2", "FTRL's L2 penalty. Default: chosen from the data.")
+@_number_option("--l2-shrinkage", "FTRL's L2 penalty at each step. Default: 0.")
+@_number_option("--lr-power", "How FTRL's rate falls. Default: -0.5.")
+@_number_option("--epochs", "Default: as many as help a small file, and 1 for a large one.", int)
+@_number_option("--batch-size", "Rows in a step. Default: from 8 to 256, by the amount of data.", int)
+@click.option("--valid", type=_PATH, multiple=True, metavar="DATA", help="Rows to tune on and report on.")
+@_number_option("--seed", "For shuffling. Default: 0.", int)
+@click.option("--resume", is_flag=True, help="Go on from the model or the unfinished run in --out.")
+@click.option("--overwrite", is_flag=True, help="Replace the model in --out, on success.")
+@_number_option("--save-every", "Seconds between saves of the progress. Default: 60.", default=60.0)
+@_threads
+@_json
 def train(
-    data: Data,
-    out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the model is kept.")] = Path("model"),
-    label: Annotated[
-        str | None, _option("Default: the column 'label', or c0 without a header.", "COLUMN")
-    ] = None,
-    task: Annotated[str | None, _option("binary (the default) or regression.", "NAME")] = None,
-    positive: Positive = None,
-    negative: Negative = None,
-    weight: Annotated[str | None, _option("A column that weighs each row.", "COLUMN")] = None,
-    ignore: Annotated[list[str] | None, _columns("Columns to leave out.")] = None,
-    categorical: Annotated[list[str] | None, _columns("Columns to read as ids only.")] = None,
-    numeric: Annotated[list[str] | None, _columns("Columns to read as numbers only.")] = None,
-    cross: Annotated[
-        list[str] | None, _columns("Learn a weight for each combination of these columns. Repeatable.")
-    ] = None,
-    model: Annotated[str | None, _option("lr (the default): logistic or linear regression.", "NAME")] = None,
-    optimizer: Annotated[
-        str | None,
-        _option(
-            "ftrl (the default), group-ftrl, adagrad, rowwise-adagrad, adagrad-decay, adam, adamw or sgd.",
-            "NAME",
-        ),
-    ] = None,
-    lr: Annotated[float | None, _option("Learning rate. Default: chosen from the data.", "X")] = None,
-    l1: Annotated[float | None, _option("FTRL's L1 penalty, which zeroes weights. Default: 0.", "X")] = None,
-    l2: Annotated[float | None, _option("FTRL's L2 penalty. Default: chosen from the data.", "X")] = None,
-    l2_shrinkage: Annotated[float | None, _option("FTRL's L2 penalty at each step. Default: 0.", "X")] = None,
-    lr_power: Annotated[float | None, _option("How FTRL's rate falls. Default: -0.5.", "X")] = None,
-    epochs: Annotated[
-        int | None, _option("Default: as many as help a small file, and 1 for a large one.", "N")
-    ] = None,
-    batch_size: Annotated[
-        int | None, _option("Rows in a step. Default: from 8 to 256, by the data's size.", "N")
-    ] = None,
-    valid: Annotated[
-        list[Path] | None, _option("Rows to tune on and report on, in place of held-out ones.", "DATA")
-    ] = None,
-    seed: Annotated[int | None, _option("For shuffling. Default: 0.", "N")] = None,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Go on from the model or unfinished run in --out.")
-    ] = False,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the model in --out, on success.")
-    ] = False,
-    save_every: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0, help="How often progress is saved.")
-    ] = 60,
-    threads: Threads = None,
-    as_json: Json = False,
+    data: tuple[Path, ...],
+    out: Path,
+    valid: tuple[Path, ...],
+    resume: bool,
+    overwrite: bool,
+    save_every: float,
+    threads: int | None,
+    as_json: bool,
+    **settings: Any,
 ) -> None:
-    """Train a model on files, and save it."""
-    from longtail.cli.reporter import reporting
-    from longtail.training import run
-    from longtail.training.progress import Interrupted
-    from longtail.training.settings import Settings
+    """Train a model and save it.
 
-    settings = Settings(
-        model=model,
-        task=task,
-        label=label,
-        weight=weight,
-        ignore=_names(ignore),
-        categorical=_names(categorical),
-        numeric=_names(numeric),
-        cross=[_split(columns) for columns in cross] if cross else None,
-        optimizer=optimizer,
-        positive=_names(positive),
-        negative=_names(negative),
-        lr=lr,
-        l1=l1,
-        l2=l2,
-        l2_shrinkage=l2_shrinkage,
-        lr_power=lr_power,
-        epochs=epochs,
-        batch_size=batch_size,
-        seed=seed,
-    )
+    DATA is one or more CSV, TSV or Parquet files, or folders of them.
+    """
     try:
+        from longtail.cli.reporter import reporting
+        from longtail.training import run
+        from longtail.training.settings import Settings
+
+        request = run.Request(data, out, Settings(**settings), valid, resume, overwrite, save_every)
         with reporting(threads) as reporter:
-            result = run.train(
-                run.Request(data, out, settings, valid or (), resume, overwrite, save_every), reporter
-            )
+            result = run.train(request, reporter)
     except KeyboardInterrupt as stop:
-        say(str(stop) if isinstance(stop, Interrupted) else "Stopped. What was saved before is unchanged.")
-        raise typer.Exit(130) from None
+        say(str(stop) or "Stopped.")
+        sys.exit(130)
     _show_result(f"Saved the model in {out}", result, as_json)
 
 
 @app.command()
+@_model
+@_data
+@_positive
+@_negative
+@_threads
+@_json
 def evaluate(
-    model: Model,
-    data: Data,
-    positive: Positive = None,
-    negative: Negative = None,
-    threads: Threads = None,
-    as_json: Json = False,
+    model: Path,
+    data: tuple[Path, ...],
+    positive: list[str] | None,
+    negative: list[str] | None,
+    threads: int | None,
+    as_json: bool,
 ) -> None:
     """Measure a model on labelled rows."""
     from longtail.cli.reporter import reporting
@@ -175,18 +135,17 @@ def evaluate(
 
     with reporting(threads) as reporter:
         loaded = Trained.load(model).model
-        structure.add_classes(loaded.schema, _names(positive), _names(negative))
+        structure.add_classes(loaded.schema, positive, negative)
         metrics = scoring.evaluate(loaded, data, reporter)
     _show_result(f"The model in {model}", metrics, as_json)
 
 
 @app.command()
-def predict(
-    model: Model,
-    data: Data,
-    out: Annotated[Path | None, _option("Write here instead of to standard output.", "FILE")] = None,
-    threads: Threads = None,
-) -> None:
+@_model
+@_data
+@click.option("--out", type=_PATH, metavar="FILE", help="Write here instead of to standard output.")
+@_threads
+def predict(model: Path, data: tuple[Path, ...], out: Path | None, threads: int | None) -> None:
     """Print one prediction a line, in the order of the rows."""
     from longtail.cli.predictions import write_predictions
     from longtail.cli.reporter import reporting
@@ -197,19 +156,15 @@ def predict(
     with reporting(threads, bar=out is not None or not sys.stdout.isatty()) as reporter:
         loaded = Trained.load(model).model
         files = Files(data, loaded.schema.expected())
-        write_predictions(
-            scoring.predict(loaded, files, reporter), out, [*files.paths, *model.glob("longtail-*")]
-        )
+        protected = [*files.paths, *model.glob("longtail-*")]
+        write_predictions(scoring.predict(loaded, files, reporter), out, protected)
 
 
 @app.command()
-def inspect(
-    model: Model,
-    top: Annotated[
-        int, typer.Option(metavar="N", min=0, help="How many of the strongest weights to list.")
-    ] = 20,
-    as_json: Json = False,
-) -> None:
+@_model
+@_number_option("--top", "How many strong weights to list. Default: 20.", click.IntRange(0), default=20)
+@_json
+def inspect(model: Path, top: int, as_json: bool) -> None:
     """Show a model's schema, settings, size and strongest weights."""
     from longtail.cli.reporter import reporting
     from longtail.training.summary import summarize
@@ -224,14 +179,11 @@ def inspect(
 
 
 @app.command()
-def demo(
-    out: Annotated[Path | None, _option("Keep the model here. Default: keep nothing.", "FOLDER")] = None,
-    rows: Annotated[
-        int, typer.Option(metavar="N", min=1000, max=20_000_000, help="Rows to train on.")
-    ] = 400_000,
-    threads: Threads = None,
-    as_json: Json = False,
-) -> None:
+@click.option("--out", type=_PATH, metavar="FOLDER", help="Keep the model here. Default: keep nothing.")
+@_number_option("--rows", "Rows to train on. Default: 400000.", click.IntRange(1000, 10**7), default=400_000)
+@_threads
+@_json
+def demo(out: Path | None, rows: int, threads: int | None, as_json: bool) -> None:
     """Train on a made-up click log whose best possible AUC is known."""
     from longtail.cli.demo import run_demo
     from longtail.cli.reporter import reporting

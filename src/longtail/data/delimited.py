@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.csv as pcsv
 
 from longtail.data.names import Names, folded
+from longtail.data.numbers import NUMBER_TEXT
 from longtail.data.source import BadRow, Chunk, Expected
 from longtail.errors import DataError
 from longtail.kernels.text import last_row_end
@@ -24,7 +25,6 @@ LONGEST_ROW = 16 << 20  # Bytes.
 _CHUNK_BYTES = 2 << 20
 _HEAD_BYTES = 1 << 20
 _DELIMITERS = "\t,;|"
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW))
 
@@ -177,7 +177,7 @@ def _is_header(first: list[str], later: list[list[str]], expected: Expected) -> 
     if label in cells and not re.fullmatch(r"c\d+", label):
         return True
     # Otherwise names are not numbers, and are not among their column's values.
-    if any(_NUMBER.fullmatch(cell) for cell in first):
+    if any(NUMBER_TEXT.match(cell) for cell in first):
         return False
     return not any(
         cell and cell == value.strip() for row in later for cell, value in zip(first, row, strict=False)

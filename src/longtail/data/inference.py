@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from longtail.data.files import Piece
 from longtail.data.keys import as_text, keys_and_forms, whole
-from longtail.data.numbers import read_numbers
+from longtail.data.numbers import MISSING_TEXT, NUMBER_TEXT, read_numbers
 from longtail.data.schema import BOTH, ID, NUMBER, Column, Scale
 
 _TRIED_FIRST = 256  # Rows that tell most id columns at a glance.
@@ -23,14 +23,14 @@ def sample_column(pieces: Sequence[Piece], name: str, rows: int) -> pa.Array:
 
 def infer_column(name: str, values: pa.Array, kind: str | None = None) -> Column:
     """Describe a feature. ``kind`` is what the user declared it to be, if anything."""
-    if kind == ID or (kind is None and _is_mostly_text(values.slice(0, _TRIED_FIRST), 0.05)):
+    if kind == ID or (kind is None and _is_plainly_text(values.slice(0, _TRIED_FIRST))):
         return Column(name, ID)
     numbers, others = read_numbers(values)
     present = np.sort(numbers[np.isfinite(numbers)])
     if kind is None:
         is_whole = bool((np.floor(present) == present).all())
         is_huge = len(present) > 0 and max(-present[0], present[-1]) >= 2**53
-        if len(others) and _is_mostly_text(values, _NUMBERS_AMONG_VALUES):
+        if len(others) and _is_mostly_text(values, numbers, others):
             return Column(name, ID)
         if is_huge and is_whole and not np.isinf(numbers).any():
             return Column(name, ID)
@@ -38,16 +38,17 @@ def infer_column(name: str, values: pa.Array, kind: str | None = None) -> Column
     return Column(name, kind, _edges(present), _scales(present))
 
 
-def _is_mostly_text(values: pa.Array, least_numbers: float) -> bool:
-    numbers, others = read_numbers(values)
-    if not len(others):
-        return False
-    keys, forms = keys_and_forms({"": values}, len(values))
-    distinct_texts, distinct_numbers = (
-        len(np.unique(keys[0, others])),
-        len(np.unique(keys[0, ~np.isnan(numbers)])),
-    )
-    return distinct_numbers < least_numbers * (distinct_numbers + distinct_texts)
+def _is_plainly_text(values: pa.Array) -> bool:
+    """Hexadecimal ids can look like numbers too, but few do."""
+    texts = {(value or b"").decode(errors="replace").strip() for value in as_text(values).to_pylist()}
+    looks = [bool(NUMBER_TEXT.match(text)) for text in texts if text and not MISSING_TEXT.match(text)]
+    return 2 * sum(looks) < len(looks)
+
+
+def _is_mostly_text(values: pa.Array, numbers: np.ndarray, others: np.ndarray) -> bool:
+    distinct_texts = len(np.unique(keys_and_forms({"": values}, len(values))[0][0, others]))
+    distinct_numbers = len(np.unique(numbers[~np.isnan(numbers)]))
+    return distinct_numbers < _NUMBERS_AMONG_VALUES * (distinct_numbers + distinct_texts)
 
 
 def _edges(present: np.ndarray) -> list[float]:
@@ -66,16 +67,14 @@ def _edges(present: np.ndarray) -> list[float]:
     return edges[edges > present[0]].tolist()
 
 
-def signed_log(numbers: np.ndarray) -> np.ndarray:
-    return np.copysign(np.log1p(np.abs(numbers)), numbers)
-
-
 def _scales(present: np.ndarray) -> list[Scale]:
     if not len(present) or present[0] == present[-1]:
         return []
     plain = _scale(present, log=False)
-    is_skewed = abs(np.mean(((present - plain.mean) / plain.std) ** 3)) > 1.5
-    return [plain, _scale(signed_log(present), log=True)] if is_skewed else [plain]
+    scores = (present - plain.mean) / plain.std
+    is_skewed = abs(np.mean(scores * scores * scores)) > 1.5
+    logs = np.copysign(np.log1p(np.abs(present)), present)
+    return [plain, _scale(logs, log=True)] if is_skewed else [plain]
 
 
 def _scale(values: np.ndarray, *, log: bool) -> Scale:

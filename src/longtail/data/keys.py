@@ -1,5 +1,6 @@
 """One value, one key, whichever format or type the value arrives in."""
 
+import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,10 @@ import pyarrow as pa
 
 from longtail._arrow import to_arrow, to_mask, to_numpy
 from longtail.kernels import text
+from longtail.kernels.grouping import SEEN_PER_ID, number_each_row
 from longtail.kernels.text import INTEGER, MISSING, MISSING_KEY, TEXT
+
+_SALT = secrets.randbits(63)
 
 
 class BadValue(ValueError):
@@ -94,6 +98,13 @@ def keys_and_forms(columns: dict[str, Any], rows: int) -> tuple[np.ndarray, np.n
             nulls = to_mask(array.is_null())
             keys[i, nulls], forms[i, nulls] = MISSING_KEY, MISSING
     return keys, forms
+
+
+def number_keys(keys: np.ndarray, numbers: np.ndarray) -> list[int]:
+    """In each row of ``keys``, number the distinct ones and move them to the front. Return their counts."""
+    counts, seen = np.empty(len(keys), np.int64), np.empty(SEEN_PER_ID * keys.shape[1], np.uint32)
+    number_each_row(keys, _SALT, seen, numbers, counts)
+    return counts.tolist()
 
 
 def floats(array: pa.Array) -> np.ndarray:

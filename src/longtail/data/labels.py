@@ -1,14 +1,15 @@
 """Reading the label: one of two classes, or a number."""
 
 import collections
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from longtail._arrow import to_numpy
-from longtail.data.keys import BadValue, as_text, shown
+from longtail.data.keys import BadValue, as_text, keys_and_forms, number_keys, shown
 from longtail.data.numbers import strict_numbers
 from longtail.errors import LongtailError
 
@@ -29,11 +30,13 @@ def canonical(value: str) -> str:
     return str(int(number)) if number.is_integer() and abs(number) < 2**53 else value.strip().casefold()
 
 
-def _distinct(column: Any) -> tuple[list[str], np.ndarray]:
+def _distinct(column: Any) -> tuple[Iterator[str], np.ndarray]:
     """The column's values in order of appearance, and which of them each row holds."""
-    encoded = as_text(column).dictionary_encode(null_encoding="encode")
-    values = [(value or b"").decode(errors="replace").strip() for value in encoded.dictionary.to_pylist()]
-    return values, to_numpy(encoded.indices, np.int32)
+    keys = keys_and_forms({"": as_text(column)}, len(column))[0]
+    codes, rows = np.empty(keys.shape, np.uint32), np.arange(len(column))
+    first_rows = np.empty(number_keys(keys, codes)[0], np.int64)
+    first_rows[codes[0, ::-1]] = rows[::-1]
+    return (shown(column, row) for row in first_rows.tolist()), codes[0]
 
 
 def _negative_then_positive(commoner: str, rarer: str) -> tuple[str, str]:
@@ -67,9 +70,10 @@ class Classes:
         """Settle from the first rows what the user has not."""
         if self.positive or self.negative:
             return
-        values, codes = _distinct(sample)
+        found, codes = _distinct(sample)
+        values = list(itertools.islice(found, 100))  # More can only end in an error.
         counts: collections.Counter[str] = collections.Counter()
-        for value, count in zip(values, np.bincount(codes).tolist(), strict=True):
+        for value, count in zip(values, np.bincount(codes).tolist(), strict=False):
             if canonical(value) not in _MISSING:
                 counts[canonical(value)] += count
         spelled = {canonical(value): value for value in reversed(values)}
@@ -81,12 +85,12 @@ class Classes:
     def read(self, name: str, column: Any) -> np.ndarray:
         """1 or 0 for each row, and NaN where the label is missing."""
         values, codes = _distinct(column)
-        meanings = np.empty(len(values), np.float32)
+        meanings = []
         for i, value in enumerate(values):
             if (meaning := self._meaning(value)) is None:
                 raise BadValue(name, (codes == i).argmax(), self._third_value(value))
-            meanings[i] = meaning
-        return meanings[codes]
+            meanings.append(meaning)
+        return np.array(meanings, np.float32)[codes]
 
     def _meaning(self, value: str) -> float | None:
         key = canonical(value)

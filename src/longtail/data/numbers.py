@@ -1,5 +1,6 @@
 """Reading a column as numbers."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from longtail._arrow import to_arrow, to_mask
 from longtail.data.keys import BadValue, as_text, floats, keys_and_forms, shown, whole
 from longtail.kernels.text import TEXT, integers_as_numbers
 
-_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
-_NO_NUMBER = r"(?i)^(na|n/a|#n/a|<na>|none|-nan|\?|-|\\N)$"  # Missing here; among ids, "NA" may be Namibia.
+NUMBER_TEXT = re.compile(r"(?i)^[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$")
+# Missing among numbers. Among ids only the first two are, for there "NA" may be Namibia.
+MISSING_TEXT = re.compile(r"(?i)^(nan|null|na|n/a|#n/a|<na>|none|-nan|\?|-|\\N)$")
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -44,8 +46,8 @@ def _parse(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     try:
         return floats(trimmed), np.zeros(len(texts), bool)
     except pa.ArrowInvalid:
-        is_number = pc.match_substring_regex(trimmed.view(pa.binary()), _NUMBER)
-        is_missing = pc.match_substring_regex(trimmed.view(pa.binary()), _NO_NUMBER)
+        is_number = pc.match_substring_regex(trimmed.view(pa.binary()), NUMBER_TEXT.pattern)
+        is_missing = pc.match_substring_regex(trimmed.view(pa.binary()), MISSING_TEXT.pattern)
         numbers = np.full(len(texts), np.nan)
         numbers[to_mask(is_number)] = floats(trimmed.filter(is_number))
         return numbers, ~(to_mask(is_number) | to_mask(is_missing))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from longtail.kernels.threads import get_num_threads
+from longtail.kernels.threads import get_num_threads, occupying_a_core
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -33,7 +33,7 @@ def parallel_map(
             except Exception as error:
                 failure = error
                 break
-            pending.append(pool.submit(function, item))
+            pending.append(pool.submit(occupying_a_core, function, item))
             if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
@@ -23,13 +24,24 @@ INLINE_OPTIONS = {**_OPTIONS, "forceinline": True}
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first load all that compiling needs, SciPy too: a third of a second for nothing.
+        with contextlib.suppress(OSError):
+            return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # A full disk need not stop a lookup.
+            super().save_overload(signature, compiled)
+
+
 def kernel(function: Function) -> Function:
     """Compile ``function`` on its first call, to run without the GIL, and keep the result on disk."""
     # Numba misses edits to a callee in another file, but names its cache files after this.
     function.__qualname__ += f"_{_SOURCES:08x}"
     compiled = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
     with contextlib.suppress(RuntimeError):  # Raised where no cache folder is writable.
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return compiled
 
 

@@ -82,16 +82,34 @@ _define(max, 2, _pick(">"))
 
 
 def _by_count(builder: Any, count: Any, whole: Any, single: Any, masked: Any) -> None:
-    """Branch on how many lanes are wanted: masked moves are slow on some CPUs, and on all for one lane."""
-    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (is_whole, is_part):
-        with is_whole:
-            whole()
-        with is_part, builder.if_else(builder.icmp_signed("==", count, count.type(1))) as (is_one, is_more):
-            with is_one:
-                single()
-            with is_more:
-                limit = repeat(builder, builder.trunc(count, _I32), LANES)
-                masked(builder.icmp_signed("<", _INDICES(list(range(LANES))), limit))
+    """Branch on how many lanes are wanted.
+
+    A masked move is slow on some CPUs, and touches the cache lines under its idle lanes too.
+    """
+
+    def mask(width: int) -> Any:
+        lanes = ir.VectorType(_I32, width)(list(range(width)))
+        return builder.icmp_signed("<", lanes, repeat(builder, builder.trunc(count, _I32), width))
+
+    done = builder.append_basic_block()
+    cases = [(">=", LANES, whole), ("==", 1, single), ("<=", 4, lambda: masked(mask(4)))]
+    for comparison, limit, emit in cases:
+        with builder.if_then(builder.icmp_signed(comparison, count, count.type(limit))):
+            emit()
+            builder.branch(done)
+    masked(mask(LANES))
+    builder.branch(done)
+    builder.position_at_end(done)
+
+
+def _resized(builder: Any, vector: Any, width: int) -> Any:
+    """The first ``width`` lanes, padded with zeros."""
+    picks = [min(lane, vector.type.count) for lane in range(width)]
+    return builder.shuffle_vector(vector, vector.type(None), ir.VectorType(_I32, width)(picks))
+
+
+def _float_at(builder: Any, row: Any, position: Any) -> Any:
+    return builder.gep(builder.inttoptr(row, _FLOAT.as_pointer()), [position])
 
 
 @intrinsic
@@ -99,17 +117,22 @@ def load(typing: Any, row: Any, start: Any, end: Any) -> Any:
     """Read floats ``start`` to ``start + LANES`` of the row at an address. Those from ``end`` on are 0."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.gep(builder.inttoptr(args[0], _FLOAT.as_pointer()), [args[1]])
-        vector = builder.bitcast(first, _VECTOR.as_pointer())
-        result = cgutils.alloca_once(builder, _VECTOR)
-        name = f"llvm.masked.load.v{LANES}f32.p0"
-        _by_count(
-            builder,
-            builder.sub(args[2], args[1]),
-            lambda: builder.store(builder.load(vector, align=4), result),
-            lambda: builder.store(builder.insert_element(_ZEROS, builder.load(first), _I32(0)), result),
-            lambda mask: builder.store(call(builder, name, _VECTOR, vector, _I32(4), mask, _ZEROS), result),
-        )
+        first, result = _float_at(builder, *args[:2]), cgutils.alloca_once(builder, _VECTOR)
+
+        def whole() -> None:
+            builder.store(builder.load(builder.bitcast(first, _VECTOR.as_pointer()), align=4), result)
+
+        def single() -> None:
+            builder.store(builder.insert_element(_ZEROS, builder.load(first), _I32(0)), result)
+
+        def masked(mask: Any) -> None:
+            part = ir.VectorType(_FLOAT, mask.type.count)
+            value = call(
+                builder, f"llvm.masked.load.v{part.count}f32.p0", part, first, _I32(4), mask, part(None)
+            )
+            builder.store(_resized(builder, value, LANES), result)
+
+        _by_count(builder, builder.sub(args[2], args[1]), whole, single, masked)
         return builder.load(result)
 
     return _lanes(types.int64, types.int64, types.int64), emit
@@ -120,17 +143,27 @@ def store(typing: Any, row: Any, start: Any, end: Any, value: Any) -> Any:
     """Write the floats that ``load`` would read. A number is written to each of them."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        first = builder.gep(builder.inttoptr(args[0], _FLOAT.as_pointer()), [args[1]])
-        vector = builder.bitcast(first, _VECTOR.as_pointer())
-        lanes = _as_vector(context, builder, args[3], value)
-        name = f"llvm.masked.store.v{LANES}f32.p0"
-        _by_count(
-            builder,
-            builder.sub(args[2], args[1]),
-            lambda: builder.store(lanes, vector, align=4),
-            lambda: builder.store(builder.extract_element(lanes, _I32(0)), first),
-            lambda mask: call(builder, name, ir.VoidType(), lanes, vector, _I32(4), mask),
-        )
+        first, lanes = _float_at(builder, *args[:2]), _as_vector(context, builder, args[3], value)
+
+        def whole() -> None:
+            builder.store(lanes, builder.bitcast(first, _VECTOR.as_pointer()), align=4)
+
+        def single() -> None:
+            builder.store(builder.extract_element(lanes, _I32(0)), first)
+
+        def masked(mask: Any) -> None:
+            part = _resized(builder, lanes, mask.type.count)
+            call(
+                builder,
+                f"llvm.masked.store.v{part.type.count}f32.p0",
+                ir.VoidType(),
+                part,
+                first,
+                _I32(4),
+                mask,
+            )
+
+        _by_count(builder, builder.sub(args[2], args[1]), whole, single, masked)
 
     return types.void(types.int64, types.int64, types.int64, value), emit
 

@@ -41,7 +41,7 @@ def learn(
     bounds: np.ndarray,
     rule: Any,
     settings: np.ndarray,
-    scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
+    scratch: tuple[np.ndarray, ...],
     scores: np.ndarray,
 ) -> bool:
     """Take a step on each batch between two ``bounds``, and return False if the model diverged.
@@ -51,7 +51,7 @@ def learn(
     """
     uses, dense, records, width = inputs
     labels, weights, logistic = targets
-    errors, touched, sums = scratch  # `sums` is all zeros between uses.
+    errors, grads, touched, sums, sizes = scratch  # `sums` is all zeros between uses.
     for step in range(len(bounds) - 1):
         start, count = bounds[step], bounds[step + 1] - bounds[step]
         _add_terms(inputs, start, scores[start : start + count])
@@ -65,29 +65,23 @@ def learn(
         for feature in range(len(uses)):
             used, distinct = uses[feature, start:], np.uint32(0)
             for i in range(count):
-                before = sums[used[i]]
-                sums[used[i]], touched[distinct] = before + errors[i], used[i]
-                distinct = np.uint32(distinct + (before == 0))
+                sums[used[i]] += errors[i]
+            if sizes[feature] <= count // 2:
+                for record in range(sizes[feature]):
+                    touched[distinct], grads[distinct], sums[record] = record, sums[record], 0
+                    distinct = np.uint32(distinct + (grads[distinct] != 0))
+            else:
+                for i in range(count):
+                    record = used[i]
+                    grad = sums[record]
+                    touched[distinct], grads[distinct], sums[record] = record, grad, 0
+                    distinct = np.uint32(distinct + (grad != 0))
             own_rule, first = read_like(address_of(rules[feature]), rule), records[feature]
-            for record in touched[:distinct]:
-                if sums[record] != 0:  # A record is listed again if its sum passed through zero.
-                    step_record(
-                        own_rule, first + record * width * FLOAT, address_of(sums) + record * FLOAT, 1
-                    )
-                    sums[record] = 0
+            for i in range(np.int64(distinct)):
+                step_record(own_rule, first + touched[i] * width * FLOAT, address_of(grads) + i * FLOAT, 1)
         own_rule = read_like(address_of(rules[-1]), rule)
         for term in range(len(dense)):
             sums[0] = dot_rows(address_of(errors), address_of(dense[term, start:]), count)
             step_record(own_rule, records[-1] + term * width * FLOAT, address_of(sums), 1)
         sums[0] = 0
     return True
-
-
-@kernel
-def find_bins(numbers: np.ndarray, edges: np.ndarray, bins: np.ndarray) -> None:
-    """Count the ``edges`` that each number reaches, starting from 1. A missing number gets 0."""
-    for i in range(len(numbers)):
-        bins[i] = not math.isnan(numbers[i])
-    for edge in edges:
-        for i in range(len(numbers)):
-            bins[i] += numbers[i] >= edge

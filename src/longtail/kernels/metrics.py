@@ -23,6 +23,7 @@ def add_binary(
         loss += weights[i] * (math.log1p(odds) + max(score, 0.0) - score * labels[i])
         positives += weights[i] * labels[i]
         predicted += weights[i] * (1.0 if score > 0 else odds) / (1 + odds)
-        place = score * _BINS_PER_LOGIT + BINS // 2
+    for i in range(len(scores)):  # A loop of its own, so that its cache misses overlap.
+        place = np.float64(scores[i]) * _BINS_PER_LOGIT + BINS // 2
         by_score[2 * (int(min(place, BINS - 1)) if place > 0 else 0) + int(labels[i])] += weights[i]
     return weight, loss, positives, predicted

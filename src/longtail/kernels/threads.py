@@ -27,6 +27,7 @@ _OPENED, _TAKEN, _DONE = 0, 8, 16  # Byte offsets of the counters.
 _threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _jobs: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
 _helpers: list[threading.Thread] = []
+_occupied: set[int] = set()
 
 
 def set_num_threads(count: int) -> None:
@@ -44,12 +45,21 @@ def get_num_threads() -> int:
 def run_tasks(kernel: Callable[..., None], tasks: int, *args: Any, width: int | None = None) -> None:
     """Call ``kernel(crew, *args)`` on enough threads for ``tasks`` tasks, ``width`` of them at a time."""
     counters = np.zeros(3, np.int64)
-    for helper in range(min(_threads, width or tasks) - 1):
+    for helper in range(min(_threads - len(_occupied), width or tasks) - 1):
         if helper >= len(_helpers):
             _helpers.append(threading.Thread(target=_help, name="longtail", daemon=True))
             _helpers[-1].start()
         _jobs.put((kernel, (counters, tasks, False), *args))
     kernel((counters, tasks, True), *args)
+
+
+def occupying_a_core(function: Callable[..., Any], *args: Any) -> Any:
+    """Call ``function`` as background work, for which crews leave out one helper meanwhile."""
+    _occupied.add(threading.get_ident())
+    try:
+        return function(*args)
+    finally:
+        _occupied.discard(threading.get_ident())
 
 
 def _help() -> None:
@@ -61,6 +71,7 @@ def _forget_helpers() -> None:
     global _jobs
     _jobs = queue.SimpleQueue()
     _helpers.clear()
+    _occupied.clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -116,17 +116,19 @@ def _create_records(
         taken, width = 0, len(fresh[2])
         for earlier in range(part):
             taken += parts[earlier, NEW]
-        first = taken
-        for i in range(start, stop):
-            prefetch_home(index, keys[min(i + AHEAD, stop - 1)])
-            if records[i] == 0:
-                records[i] = spare[taken]
-                insert(index, keys[i], records[i])
-                taken += 1
-        for i in range(start, stop):  # A loop of its own: an insert waits for all earlier writes.
-            if first < taken and records[i] == spare[first]:
-                write_fresh(fresh, keys[i], records[i], dim, width)
-                first += 1
+        own, new = keys[start:stop], spare[taken : taken + parts[part, NEW]]
+        count = 0
+        for i in range(len(own)):  # The new ids move to the front: a branch here would often be mispredicted.
+            is_new = records[start + i] == 0
+            own[count] = own[i]
+            records[start + i] = new[min(count, len(new) - 1)] if is_new else records[start + i]
+            count += is_new
+        for i in range(-AHEAD // 4, count):
+            prefetch_home(index, own[min(i + AHEAD // 4, count - 1)])
+            if i >= 0:
+                insert(index, own[i], new[i])
+        for i in range(count):  # A loop of its own: an insert waits for all earlier writes.
+            write_fresh(fresh, own[i], new[i], dim, width)
         atomic_add(address_of(counts[SIZE:]), parts[part, NEW])
     return start, stop
 
@@ -165,10 +167,9 @@ def assign_values(
     width, task = values.shape[1], first_task(crew)
     while task >= 0:
         start, stop = _create_records(index, counts, fresh, dim, spare, plan, task)
-        for i in range(start, stop):
-            ahead = min(i + AHEAD, stop - 1)
-            prefetch_row(records[ahead], len(fresh[2]))
-            prefetch_row(address_of(values) + last[ahead] * width * FLOAT, width)
-            copy_row(records[i], address_of(values) + last[i] * width * FLOAT, width)
-            align_record(rule, records[i], dim)
+        own = records[start:stop]
+        for i in range(len(own)):
+            prefetch_listed(address_of(own), i, len(own), len(fresh[2]))
+            copy_row(own[i], address_of(values) + last[np.uint64(start + i)] * width * FLOAT, width)
+            align_record(rule, own[i], dim)
         task = next_task(crew)

@@ -1,21 +1,16 @@
 """The linear model's view of a batch: which weights each row uses."""
 
 import dataclasses
-import secrets
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from longtail.data.batches import Batch
-from longtail.data.inference import signed_log
+from longtail.data.keys import number_keys
 from longtail.data.schema import BOTH, ID, NUMBER, Schema
-from longtail.kernels.grouping import SEEN_PER_ID, number_each_row
-from longtail.kernels.linear import find_bins
+from longtail.kernels.numbers import find_bins, standardize
 from longtail.kernels.text import cross
-from longtail.table.allocation import scratch
-
-_SALT = secrets.randbits(63)
 
 
 class Feature(NamedTuple):
@@ -63,9 +58,12 @@ class Block:
 
 
 def bins_of(schema: Schema, batch: Batch, out: np.ndarray) -> None:
-    for column, numbers, bins in zip(schema.of_kind(BOTH, NUMBER), batch.numbers, out, strict=True):
-        # In float32, so that a value falls in the same bin from a float32 column as from its text.
-        find_bins(numbers.astype(np.float32), np.array(column.edges, np.float32), bins)
+    numeric = schema.of_kind(BOTH, NUMBER)
+    most = max((len(column.edges) for column in numeric), default=0)
+    edges = np.full((len(numeric), most + -most % 8), np.nan, np.float32)
+    for row, column in zip(edges, numeric, strict=True):
+        row[: len(column.edges)] = column.edges
+    find_bins(batch.numbers, edges, out)
 
 
 def keys_of(schema: Schema, batch: Batch, bins: np.ndarray) -> np.ndarray:
@@ -85,21 +83,20 @@ def make_block(schema: Schema, batch: Batch) -> Block:
     """Any thread may run this. It uses up the batch."""
     rows, numeric = len(batch), schema.of_kind(BOTH, NUMBER)
     keyed = len(batch.keys) + len(schema.crosses)
-    uses, counts = np.empty((keyed + len(numeric), rows), np.uint32), np.empty(keyed, np.int64)
+    uses = np.empty((keyed + len(numeric), rows), np.uint32)
     bins_of(schema, batch, uses[keyed:])
     keys = keys_of(schema, batch, uses[keyed:])
-    number_each_row(keys, _SALT, *scratch.arrays((np.uint32, SEEN_PER_ID * rows)), uses, counts)
+    counts = number_keys(keys, uses)
     dense = _dense_terms(schema, batch)
-    distinct = [row[:count].copy() for row, count in zip(keys, counts.tolist(), strict=True)]
+    distinct = [row[:count].copy() for row, count in zip(keys, counts, strict=True)]
     distinct += [np.arange(len(column.edges) + 2) for column in numeric] + [np.arange(len(dense))]
     return Block(distinct, uses, dense, batch.labels, batch.weights, batch.share)
 
 
 def _dense_terms(schema: Schema, batch: Batch) -> np.ndarray:
-    terms = [np.ones(len(batch), np.float32)]
-    for column, numbers in zip(schema.of_kind(BOTH, NUMBER), batch.numbers, strict=True):
-        for scale in column.scales:
-            values = signed_log(numbers) if scale.log else numbers
-            values = (np.clip(values, scale.low, scale.high) - scale.mean) / scale.std
-            terms.append(np.nan_to_num(values).astype(np.float32))
-    return np.array(terms)
+    numeric = enumerate(schema.of_kind(BOTH, NUMBER))
+    scales = [(i, *vars(scale).values()) for i, column in numeric for scale in column.scales]
+    terms = np.empty((1 + len(scales), len(batch)), np.float32)
+    terms[0] = 1
+    standardize(batch.numbers, np.array(scales, np.float64).reshape(-1, 6), terms[1:])
+    return terms

@@ -1,5 +1,6 @@
 """``lr``: logistic or linear regression with a weight for every id, every bin and every number."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 
@@ -58,12 +59,6 @@ class Linear:
             table.read_records(keys) for table, keys in zip(self.tables.values(), block.keys, strict=True)
         ]
 
-    def write(self, block: Block, records: Records, steps: int) -> None:
-        if not all(np.isfinite(own).all() for own in records):
-            raise _diverged()
-        for table, keys, own in zip(self.tables.values(), block.keys, records, strict=True):
-            table.write_records(keys, own, steps)
-
     def scores(self, block: Block, records: Records | None = None) -> np.ndarray:
         records = self.read(block) if records is None else records
         scores = np.full(len(block), self.offset, np.float32)
@@ -85,10 +80,12 @@ class Linear:
 
     def learn(self, block: Block, bounds: np.ndarray) -> np.ndarray:
         """Take a step on each batch between two ``bounds``, and return each row's score from before it."""
-        records = self.read(block)
-        scores = self.learn_records(block, bounds, records, self.optimizers, self.step)
-        self.write(block, records, len(bounds) - 1)
-        return scores
+        with (
+            contextlib.ExitStack() as stack
+        ):  # The tables were made in this order, so it is their locks' too.
+            pairs = zip(self.tables.values(), block.keys, strict=True)
+            records = [stack.enter_context(table.editing(keys, len(bounds) - 1)) for table, keys in pairs]
+            return self.learn_records(block, bounds, records, self.optimizers, self.step)
 
     def learn_records(
         self, block: Block, bounds: np.ndarray, records: Records, optimizers: Sequence[Optimizer], step: int
@@ -102,15 +99,18 @@ class Linear:
         most = int(np.diff(bounds).max())
         scratch = (
             np.empty(most, np.float32),
+            np.empty(most, np.float32),
             np.empty(most, np.uint32),
             np.zeros(max(map(len, records)), np.float32),
+            np.array([len(own) for own in records]),
         )
         scores = np.full(len(block), self.offset, np.float32)
         targets = (*self.targets(block), self.schema.classes is not None)
-        if not kernels.learn(
+        steady = kernels.learn(
             _inputs(block, records), targets, bounds, optimizers[0].rule(1), settings, scratch, scores
-        ):
-            raise _diverged()
+        )
+        if not (steady and np.isfinite(np.concatenate(records)).all()):
+            raise Diverged("Training diverged: the weights grew past all bounds. Pass a smaller --lr.")
         return scores
 
 
@@ -121,7 +121,3 @@ def _inputs(block: Block, records: Records) -> kernels.Inputs:
         np.array([own.ctypes.data for own in records], np.int64),
         records[0].shape[1],
     )
-
-
-def _diverged() -> Diverged:
-    return Diverged("Training diverged: the weights grew past all bounds. Pass a smaller --lr.")

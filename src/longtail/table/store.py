@@ -55,9 +55,11 @@ class Store:
         run_tasks(reading.find, self._reads(len(ids)), self._index.view, ids, records)
         return records != 0
 
-    def read(self, fresh: Fresh, ids: np.ndarray, out: np.ndarray) -> None:
-        (records,) = scratch.arrays((np.int64, len(ids)))
+    def read(self, fresh: Fresh, ids: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Fill ``out``, and return each id's address, or 0 if it has none."""
+        records = np.empty(len(ids), np.int64)
         run_tasks(reading.gather, self._reads(len(ids)), self._index.view, fresh, self.dim, ids, records, out)
+        return records
 
     def read_bags(self, kernel: Any, fresh: Fresh, bags: pooling.Bags, *arrays: np.ndarray) -> None:
         tasks = self._reads(len(bags[0]) + len(bags[1]))
@@ -84,6 +86,13 @@ class Store:
         plan = self._plan(ids, (values, _NO_POSITIONS, _NO_SCALES), 0)
         new = sum(plan[0][:, writing.NEW].tolist())
         self._write(writing.assign_values, fresh, plan, new, rule, self.dim, values)
+
+    def write_back(self, fresh: Fresh, ids: np.ndarray, records: np.ndarray, values: np.ndarray) -> None:
+        """``assign`` whole records, with no second search, to distinct ids that ``read`` has just found."""
+        new = len(ids) - np.count_nonzero(records)
+        positions = np.arange(len(ids), dtype=np.uint32)
+        plan = (np.array([[0, len(ids), new, 0]], np.int64), ids.copy(), records, positions, values[:0])
+        self._write(writing.assign_values, fresh, plan, new, None, self.dim, values)
 
     def remove(self, ids: np.ndarray) -> int:
         (freed,) = scratch.arrays((np.int64, len(ids)))

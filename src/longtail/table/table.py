@@ -1,5 +1,6 @@
 """``Table``: the public face of a store, its optimizer and its initializer."""
 
+import contextlib
 import copy
 import operator
 import os
@@ -252,13 +253,21 @@ class Table:
     def read_records(self, ids: np.ndarray) -> np.ndarray:
         return self._read(ids, self._store.width)
 
-    def write_records(self, ids: np.ndarray, records: np.ndarray, steps: int = 0) -> None:
-        """Store records that ``steps`` optimizer steps produced elsewhere."""
-        if records.shape != (len(ids), self._store.width):
-            raise ValueError(f"Expected records of shape {len(ids), self._store.width}, got {records.shape}.")
+    def write_records(self, ids: np.ndarray, records: np.ndarray) -> None:
+        records = as_floats("records", records, (len(ids), self._store.width))
         with self.locks.changes, self.locks.rows:
             self._store.assign(self._fresh(), None, ids, records)
-            self._store.step += steps
+
+    @contextlib.contextmanager
+    def editing(self, ids: np.ndarray, steps: int) -> Iterator[np.ndarray]:
+        """Lend out the records of distinct ids for ``steps`` optimizer steps. Without an error, they are kept."""
+        records = np.empty((len(ids), self._store.width), np.float32)
+        with self.locks.changes:
+            addresses = self._store.read(self._fresh(), ids, records)
+            yield records
+            with self.locks.rows:
+                self._store.write_back(self._fresh(), ids, addresses, records)
+                self._store.step += steps
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self.locks.changes:
