@@ -12,7 +12,7 @@ from longtail.data.keys import BadValue, keys_and_forms
 from longtail.data.labels import read_targets, read_weights
 from longtail.data.numbers import check_finite, numbers_from_keys, strict_numbers
 from longtail.data.schema import BOTH, ID, NUMBER, Schema
-from longtail.kernels.text import MISSING_KEY
+from longtail.kernels.text import MISSING_KEY, TEXT
 
 _ARRAYS = ("keys", "numbers", "labels", "weights")
 
@@ -37,8 +37,9 @@ class Batch:
         )
 
 
-def join(batches: list[Batch]) -> Batch:
-    """A new batch, which owns its arrays."""
+def join(batches: list[Batch], most: int | None = None) -> Batch:
+    """A new batch of at most ``most`` rows, which owns its arrays."""
+    batches = batches if most is None else next(regroup(batches, most))
     arrays = {name: np.concatenate([getattr(batch, name) for batch in batches], axis=-1) for name in _ARRAYS}
     return Batch(
         **{name: np.ascontiguousarray(array) for name, array in arrays.items()},
@@ -71,8 +72,8 @@ def encode_features(schema: Schema, table: pa.Table) -> Batch:
         {column.name: columns[column.name] for column in schema.of_kind(BOTH, ID)}, rows
     )
     numbers, others = numbers_from_keys([columns[name] for name in both], keys, forms)
-    for name, values in zip(both, numbers, strict=True):
-        check_finite(name, columns[name], values, _advice(name))
+    for i in np.flatnonzero((forms[: len(both)] == TEXT).any(axis=1)):  # Integers are finite.
+        check_finite(both[i], columns[both[i]], numbers[i], _advice(both[i]))
     if plain:
         numbers = np.concatenate(
             [numbers, [strict_numbers(name, columns[name], _advice(name)) for name in plain]]

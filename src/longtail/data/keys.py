@@ -74,7 +74,7 @@ def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def shown(column: pa.Array | pa.ChunkedArray, row: int) -> str:
     """A value as text for people."""
-    return (as_text(column.slice(row, 1))[0].as_py() or b"").decode(errors="replace").strip()
+    return (as_text(column[row : row + 1])[0].as_py() or b"").decode(errors="replace").strip()
 
 
 def keys_and_forms(columns: dict[str, Any], rows: int) -> tuple[np.ndarray, np.ndarray]:

@@ -32,7 +32,8 @@ def canonical(value: str) -> str:
 
 def _distinct(column: Any) -> tuple[Iterator[str], np.ndarray]:
     """The column's values in order of appearance, and which of them each row holds."""
-    keys = keys_and_forms({"": as_text(column)}, len(column))[0]
+    column = as_text(column)
+    keys = keys_and_forms({"": column}, len(column))[0]
     codes, rows = np.empty(keys.shape, np.uint32), np.arange(len(column))
     first_rows = np.empty(number_keys(keys, codes)[0], np.int64)
     first_rows[codes[0, ::-1]] = rows[::-1]

@@ -14,9 +14,12 @@ _MOST_THREADS = 8  # More would only wait for the stages that run in order, and 
 
 
 def parallel_map(
-    function: Callable[[Item], Result], items: Iterable[Item], most: int = _MOST_THREADS
+    function: Callable[[Item], Result], items: Iterable[Item], most: int = _MOST_THREADS, spare: int = 0
 ) -> Iterator[Result]:
-    """``map``, working a few items ahead. Results and errors arrive in the order of the items."""
+    """``map`` on at most ``most`` threads, with an item in hand for each and ``spare`` more.
+
+    Results and errors arrive in the order of the items.
+    """
     threads = min(get_num_threads(), most)
     if get_num_threads() == 1:
         yield from map(function, items)
@@ -34,7 +37,7 @@ def parallel_map(
                 failure = error
                 break
             pending.append(pool.submit(occupying_a_core, function, item))
-            if len(pending) > threads:
+            if len(pending) > threads + spare:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -47,7 +50,7 @@ def parallel_map(
 def in_background(items: Iterator[Item]) -> Iterator[Item]:
     """The same items, produced on another thread while the caller works on earlier ones."""
     done: Any = object()
-    for item in parallel_map(lambda _: next(items, done), iter(int, 1), most=1):
+    for item in parallel_map(lambda _: next(items, done), iter(int, 1), most=1, spare=1):
         if item is done:
             return
         yield item

@@ -49,6 +49,11 @@ class Block:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def terms(self) -> int:
+        """How many weights add up to a row's score."""
+        return len(self.uses) + len(self.dense)
+
     def take(self, rows: np.ndarray) -> "Block":
         arrays = {
             name: np.take(getattr(self, name), rows, axis=-1)

@@ -11,7 +11,7 @@ from longtail.models.features import Block
 from longtail.models.linear import Linear
 
 _SWEEPS = 4
-_GUESS = 20.0  # The precision of a feature about which the data says nothing. It counts as one weight.
+_GUESS = 15.0  # The precision of a feature about which the data says nothing. It counts as one weight.
 
 
 def estimate_precisions(model: Linear, block: Block) -> np.ndarray:

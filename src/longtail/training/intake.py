@@ -5,10 +5,9 @@ import itertools
 from collections.abc import Iterator
 from typing import TypeVar
 
-import numpy as np
 import pyarrow as pa
 
-from longtail.data.batches import Batch, encode_features
+from longtail.data.batches import Batch, encode_features, join
 from longtail.data.files import Files, Piece
 from longtail.data.schema import Schema
 from longtail.training import structure
@@ -30,6 +29,8 @@ def is_small(rows: int, schema: Schema) -> bool:
 
 class Intake:
     """Reads the input once, although the schema is known only after its first rows."""
+
+    first_rows: Batch  # Those that a new schema was inferred from.
 
     def __init__(self, files: Files, schema: Schema, may_shuffle: bool) -> None:
         self._files, self._schema, self._schema_is_known = files, schema, False
@@ -56,9 +57,8 @@ class Intake:
         if not rows:
             raise no_rows(self._files)
         if infer:
-            labels = np.concatenate([batch.labels for batch in first])[: self.sample_rows]
-            weights = np.concatenate([batch.weights for batch in first])[: self.sample_rows]
-            structure.measure_targets(self._schema, labels, weights)
+            self.first_rows = join(list(first), self.sample_rows)
+            structure.measure_targets(self._schema, self.first_rows.labels, self.first_rows.weights)
         return itertools.chain(_drain(first), batches)
 
     def close(self) -> None:

@@ -1,5 +1,7 @@
 """Default learning rates and batch sizes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from longtail.data.schema import Schema
@@ -7,24 +9,40 @@ from longtail.models.features import sparse_features
 from longtail.optimizers import Adam, Ftrl, Optimizer, Sgd
 from longtail.training.settings import Settings
 
-_STREAMING_L2 = 2.0
+_STREAMING_L2 = 1 / 7  # Of the precision. The exact penalty is 1/2, but one pass stops short of a full fit.
 _SMALLEST_BATCH, _LARGEST_BATCH = 8, 256
 # Gradients are summed over a batch, which only plain SGD does not divide out; Adam's steps never shrink.
 _RELATIVE_RATES: dict[type, float] = {Sgd: 0.03, Adam: 0.03}
 
 
-def default_optimizers(schema: Schema, settings: Settings) -> list[Optimizer]:
-    """One for each table. A row's terms all move at once, so the more there are, the lower the rate."""
-    tables = len(sparse_features(schema)) + 1
-    terms = tables + sum(len(column.scales) for column in schema.columns)
-    kind = settings.optimizer_type
-    relative = next((rate for family, rate in _RELATIVE_RATES.items() if issubclass(kind, family)), 1.0)
-    optimizers = [kind(lr=float(f"{0.6 * relative / terms**0.5:.2g}")) for _ in range(tables)]
+def new_optimizers(schema: Schema, settings: Settings) -> list[Optimizer]:
+    """One for each table, with the rates that the user gave."""
+    optimizers = [settings.optimizer_type() for _ in range(len(sparse_features(schema)) + 1)]
     for optimizer in optimizers:
-        if isinstance(optimizer, Ftrl):
-            optimizer.l2 = _STREAMING_L2
         settings.apply_rates(optimizer)
     return optimizers
+
+
+def choose_rates(
+    optimizers: Sequence[Optimizer], terms: int, precisions: np.ndarray, settings: Settings, factor: float = 1
+) -> None:
+    """Set what the user left open, for one pass.
+
+    A row's terms all move at once, so the more there are, the lower the rate. Among the tables, it
+    follows how far their weights have to travel.
+    """
+    spreads = precisions**-0.5
+    shares = np.clip(spreads / np.sqrt(np.mean(spreads**2)), 0.1, 10)
+    for optimizer, share, precision in zip(optimizers, shares.tolist(), precisions.tolist(), strict=True):
+        relative = next((rate for kind, rate in _RELATIVE_RATES.items() if isinstance(optimizer, kind)), 1)
+        optimizer.lr = _rounded(0.6 * factor * relative * share / terms**0.5)
+        if isinstance(optimizer, Ftrl):
+            optimizer.l2 = _rounded(_STREAMING_L2 * precision)
+        settings.apply_rates(optimizer)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")
 
 
 def even_bounds(rows: int, batch_size: int) -> np.ndarray:

@@ -9,6 +9,7 @@ from longtail.data.files import Files, Piece
 from longtail.data.keys import shown
 from longtail.data.pipeline import parallel_map
 from longtail.data.schema import Schema
+from longtail.kernels.threads import get_num_threads
 from longtail.models.features import Block, make_block
 from longtail.training.reporter import Reporter
 
@@ -47,7 +48,9 @@ def to_blocks(
     fitting = _VALUES_PER_BLOCK // (len(schema.columns) + len(schema.crosses))
     rows = min(max(1 << fitting.bit_length(), 1024), 65_536)
     groups = regroup(batches, max(rows // batch_size, 1) * batch_size, skip)
-    return parallel_map(lambda group: make_block(schema, join(group)), groups, most=4)
+    return parallel_map(
+        lambda group: make_block(schema, join(group)), groups, most=-(-get_num_threads() // 4)
+    )
 
 
 def read_blocks(schema: Schema, files: Files, reporter: Reporter, *, labelled: bool) -> Iterator[Block]:

@@ -18,20 +18,20 @@ from longtail.data.names import Names
 from longtail.data.schema import Schema
 from longtail.data.source import Expected
 from longtail.errors import DataError, LongtailError
-from longtail.models.features import Block, make_block
+from longtail.models.features import make_block
 from longtail.models.linear import Linear
 from longtail.training import loops, scoring, structure
 from longtail.training.intake import Intake, is_small
 from longtail.training.metrics import Tally
 from longtail.training.ordering import LabelOrder
 from longtail.training.progress import Keeper, Progress, unfinished_input
-from longtail.training.rates import default_optimizers
+from longtail.training.rates import new_optimizers
 from longtail.training.reading import read_pieces, to_batches
 from longtail.training.reporter import Reporter
 from longtail.training.settings import CHANGEABLE, Settings
 from longtail.training.strongest import note_spellings
 from longtail.training.trained import UNFINISHED, Trained
-from longtail.training.tuning import tune
+from longtail.training.tuning import Split, prepare_stream, tune
 
 
 @dataclass
@@ -69,7 +69,7 @@ def _train(request: Request, reporter: Reporter, stack: contextlib.ExitStack) ->
     may_shuffle = progress.plan is not None if progress else settings.epochs != 1
     data = stack.enter_context(contextlib.closing(Intake(files, schema, may_shuffle)))
     batches = data.start(reporter, infer=trained is None)
-    trained = trained or Trained(Linear.untrained(schema, default_optimizers(schema, settings)), settings)
+    trained = trained or Trained(Linear.untrained(schema, new_optimizers(schema, settings)), settings)
     reporter.schema(schema)
     model, valid = trained.model, _validation_rows(schema, request.valid, keep=data.is_small)
     if progress is None:
@@ -91,6 +91,8 @@ def _train(request: Request, reporter: Reporter, stack: contextlib.ExitStack) ->
         held_out = "held-out rows" if plan.held_out else "each row before it was learned"
         result = {"measured_on": held_out, **(plan.held_out or progress.tally.metrics()), "rows": len(block)}
     else:
+        if not model.step:
+            prepare_stream(model, make_block(schema, data.first_rows), settings)
         stack.enter_context(keeper.catching_signals())
         loops.stream(progress, files, batches, keeper, reporter)
         order = progress.order
@@ -168,7 +170,7 @@ def _validation_rows(schema: Schema, paths: Sequence[Path], *, keep: bool) -> li
     return kept
 
 
-def _together(schema: Schema, rows: list[Batch], valid: list[Batch]) -> tuple[Block, Block] | None:
+def _together(schema: Schema, rows: list[Batch], valid: list[Batch]) -> Split | None:
     """Training and validation rows as blocks that number their keys alike."""
     if not valid:
         return None

@@ -23,8 +23,7 @@ _MISSING = "(missing)"
 
 def note_spellings(trained: Trained, pieces: list[Piece], rows: int) -> None:
     model, schema = trained.model, trained.model.schema
-    batch = join([encode_features(schema, piece.chunk.table) for piece in pieces])
-    batch = join([batch[:rows]])
+    batch = join([encode_features(schema, piece.chunk.table) for piece in pieces], rows)
     numeric = schema.of_kind(BOTH, NUMBER)
     bins = np.empty((len(numeric), len(batch)), np.uint32)
     bins_of(schema, batch, bins)

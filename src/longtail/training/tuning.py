@@ -1,19 +1,21 @@
 """Choosing the rate, the penalties and the number of epochs for data that fits in memory."""
 
 import copy
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from longtail.data.pipeline import parallel_map
 from longtail.models.features import Block
-from longtail.models.linear import Diverged, Linear
+from longtail.models.linear import Diverged, Linear, Records
 from longtail.models.priors import estimate_precisions
 from longtail.optimizers import Ftrl, Optimizer
 from longtail.training.metrics import Metrics, Tally
-from longtail.training.rates import batch_size_after, even_bounds
+from longtail.training.rates import batch_size_after, choose_rates, even_bounds
 from longtail.training.reporter import Reporter
 from longtail.training.settings import Settings
 
@@ -25,6 +27,8 @@ _PATIENCE = 3
 _GAIN = 1e-4  # An epoch helps if it lowers the held-out loss by this share.
 _LEAST_EPOCHS, _MOST_EPOCHS = 6, 40
 _WORK_PER_RATE = 2e8  # Terms visited, which bounds the epochs tried on a larger file.
+
+Split = tuple[Block, Block]  # Rows to learn from, and rows to measure on, which number their keys alike.
 
 
 @dataclass
@@ -52,50 +56,54 @@ def shuffled(block: Block, seed: int, step: int) -> Block:
     return block.take(np.random.default_rng([seed, step]).permutation(len(block)))
 
 
-def tune(
-    model: Linear, block: Block, split: tuple[Block, Block] | None, settings: Settings, reporter: Reporter
-) -> Plan:
-    """Try settings on copies of the records, and give the model the best rate.
+def prepare_stream(model: Linear, first_rows: Block, settings: Settings) -> None:
+    """Give a new model its rates. A stream allows no trials."""
+    choose_rates(model.optimizers, first_rows.terms, estimate_precisions(model, first_rows), settings)
 
-    A model that has been trained keeps its rate and penalties. ``split`` is the block with the user's
-    validation rows; without it, some of the block's own rows are held out.
+
+def tune(model: Linear, block: Block, split: Split | None, settings: Settings, reporter: Reporter) -> Plan:
+    """Try rates on copies of the records, and give the model the best. One that has been trained keeps its own.
+
+    ``split`` is the block with the user's validation rows. Without it, some of its own rows are held out.
     """
-    is_new, seed = model.step == 0, settings.seed or 0
-    estimates = is_new and settings.l2 is None and isinstance(model.optimizers[0], Ftrl)
-    batch_size = settings.batch_size or batch_size_after(len(block) // 8)
-
-    def plan_for(rows: Block) -> Plan:
-        precisions = estimate_precisions(model, rows).tolist() if estimates else None
-        return Plan(settings.epochs or (10 if is_new else 1), batch_size, precisions)
-
-    splits = [split] if split else _folds(block, seed)
-    if not splits:
-        return plan_for(block)
     reporter.progress("Tuning", 0, len(block))
-    plan, *plans = parallel_map(plan_for, [block, *(rows for rows, _ in splits)])
-    work = sum((len(rows.uses) + len(rows.dense)) * len(rows) for rows, _ in splits)
-    most = int(np.clip(_WORK_PER_RATE / work, _LEAST_EPOCHS, _MOST_EPOCHS))
-    base = model.optimizers[0].lr
-    rates = (
-        [float(f"{base * factor:.2g}") for factor in _RATE_FACTORS]
-        if is_new and settings.lr is None
-        else [base]
-    )
-    trials = [_Trial(model, splits, plans, rate, settings) for rate in rates]
+    is_new, splits = model.step == 0, [split] if split else _folds(block, settings.seed or 0)
+    batch_size = settings.batch_size or batch_size_after(len(block) // 8)
+    parts = [block, *(rows for rows, _ in splits)]
+    estimates = list(parallel_map(functools.partial(estimate_precisions, model), parts)) if is_new else None
+
+    def set_up(part: int, optimizers: Sequence[Optimizer], factor: float) -> Plan:
+        plan = Plan(settings.epochs or (_LEAST_EPOCHS if is_new else 1), batch_size)
+        if estimates:
+            choose_rates(optimizers, block.terms, estimates[part], settings, factor)
+            if settings.l2 is None and isinstance(optimizers[0], Ftrl):
+                plan.precisions = estimates[part].tolist()
+        return plan
+
+    trials = {}
+    for factor in (_RATE_FACTORS if is_new and settings.lr is None else (1,)) if splits else ():
+        copies = [[copy.copy(optimizer) for optimizer in model.optimizers] for _ in splits]
+        fits = [
+            _Fit(rows, held, model.read(rows), optimizers, set_up(part, optimizers, factor))
+            for part, ((rows, held), optimizers) in enumerate(zip(splits, copies, strict=True), 1)
+        ]
+        trials[factor] = _Trial(model, fits, settings)
+    work = block.terms * sum(len(rows) for rows, _ in splits)
+    most = int(np.clip(_WORK_PER_RATE / work, _LEAST_EPOCHS, _MOST_EPOCHS)) if splits else 0
     for epoch in range(min(settings.epochs or most, most)):
-        running = [trial for trial in trials if trial.is_improving]
-        list(parallel_map(_Trial.run_epoch, running))
-        reporter.progress("Tuning", (epoch + 1) / most, len(block), min(trial.loss for trial in trials))
-    best = min(trials, key=lambda trial: trial.loss)
-    if not best.epochs:
-        return plan  # Nothing could be measured. If that is because it diverged, so will the real run.
-    for optimizer in model.optimizers:
-        optimizer.lr = best.rate
-    plan.epochs, plan.held_out = settings.epochs or best.epochs, best.metrics()
+        list(parallel_map(_Trial.run_epoch, [trial for trial in trials.values() if trial.is_improving]))
+        reporter.progress(
+            "Tuning", (epoch + 1) / most, len(block), min(each.loss for each in trials.values())
+        )
+    measured = [factor for factor, trial in trials.items() if math.isfinite(trial.loss)]
+    best = min(measured, key=lambda factor: trials[factor].loss, default=1)
+    plan = set_up(0, model.optimizers, best)
+    if measured:
+        plan.epochs, plan.held_out = settings.epochs or trials[best].epochs, trials[best].metrics()
     return plan
 
 
-def _folds(block: Block, seed: int) -> list[tuple[Block, Block]]:
+def _folds(block: Block, seed: int) -> list[Split]:
     if len(block) < _LEAST_ROWS:
         return []
     # Dealt in order of label, so that every fold gets its share of a rare class.
@@ -109,23 +117,20 @@ def _folds(block: Block, seed: int) -> list[tuple[Block, Block]]:
     ]
 
 
+class _Fit(NamedTuple):
+    rows: Block
+    held: Block
+    records: Records
+    optimizers: list[Optimizer]
+    plan: Plan
+
+
 class _Trial:
     """One rate, trained on every split side by side."""
 
-    def __init__(
-        self,
-        model: Linear,
-        splits: list[tuple[Block, Block]],
-        plans: list[Plan],
-        rate: float,
-        settings: Settings,
-    ) -> None:
-        self.rate, self.loss, self.epochs = rate, math.inf, 0  # The best so far.
-        self._model, self._splits, self._plans, self._seed = model, splits, plans, settings.seed or 0
-        self._optimizers = [copy.copy(optimizer) for optimizer in model.optimizers]
-        for optimizer in self._optimizers:
-            optimizer.lr = rate
-        self._records = [model.read(rows) for rows, _ in splits]
+    def __init__(self, model: Linear, fits: list[_Fit], settings: Settings) -> None:
+        self.loss, self.epochs = math.inf, 0  # The best so far.
+        self._model, self._fits, self._seed = model, fits, settings.seed or 0
         self._scores: list[np.ndarray] = []
         self._done, self._diverged = 0, False
         self._keeps_last = settings.epochs is not None  # The user has chosen when to stop.
@@ -136,19 +141,19 @@ class _Trial:
 
     def run_epoch(self) -> None:
         model, scores = self._model, []
-        for (rows, held), plan, records in zip(self._splits, self._plans, self._records, strict=True):
-            plan.start_epoch(self._optimizers, self._done)
+        for rows, held, records, optimizers, plan in self._fits:
+            plan.start_epoch(optimizers, self._done)
             bounds = even_bounds(len(rows), plan.batch_size)
             step = model.step + self._done * (len(bounds) - 1)
             try:
-                model.learn_records(shuffled(rows, self._seed, step), bounds, records, self._optimizers, step)
+                model.learn_records(shuffled(rows, self._seed, step), bounds, records, optimizers, step)
             except Diverged:
-                self._diverged, self.loss = True, math.inf if self._keeps_last else self.loss
+                self._diverged, self.loss = True, math.inf
                 return
             scores.append(model.scores(held, records))
         self._done += 1
         loss = self._tally(scores).loss
-        if loss < self.loss * (1 - _GAIN) or (self._keeps_last and math.isfinite(loss)):
+        if loss < self.loss * (1 - _GAIN) or self._keeps_last:
             self.loss, self.epochs, self._scores = loss, self._done, scores
 
     def metrics(self) -> Metrics:
@@ -156,6 +161,6 @@ class _Trial:
 
     def _tally(self, scores: list[np.ndarray]) -> Tally:
         tally = Tally(self._model)
-        for (_, held), own in zip(self._splits, scores, strict=True):
-            tally.add(held, own)
+        for fit, own in zip(self._fits, scores, strict=True):
+            tally.add(fit.held, own)
         return tally
