@@ -13,7 +13,7 @@ from longtail.table.allocation import HUGE_PAGE, make_resident, zeroed_pages
 _FIRST_LINES = 64
 _SEGMENT_LINES = HUGE_PAGE // CACHE_LINE
 # Segments split one by one while the load rises between these, so no call rehashes the whole index.
-_SPLIT_FROM, _SPLIT_UNTIL = 0.45, 0.65
+_SPLIT_FROM, _SPLIT_UNTIL = 0.55, 0.75
 
 
 def _new_segment(lines: int) -> np.ndarray:

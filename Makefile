@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+OUT ?= model
+
+.PHONY: run test bench
+
+# The demo, or with DATA=file a model in OUT. ARGS holds more options, as in ARGS="--label click".
+run: .venv/has-longtail
+ifdef DATA
+	$(BIN)/longtail train "$(DATA)" --out "$(OUT)" $(ARGS)
+else
+	$(BIN)/longtail demo $(ARGS)
+endif
+
+test: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest $(ARGS)
+
+# Installs about 3 GB of peers and writes 2 GB of rows, all in .peers.
+bench: .venv/has-longtail .peers/has-peers
+	$(BIN)/python benchmarks/table_step.py
+	$(BIN)/python benchmarks/train_text.py
+	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/startup.py
+ifdef LONGTAIL_DATA
+	$(BIN)/python benchmarks/quality.py
+endif
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-longtail: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/has-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@ .venv/has-longtail
+
+.peers/has-peers: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .peers
+	.peers/bin/pip install --quiet --requirement $<
+	touch $@
