@@ -20,7 +20,9 @@ PEER_TUNING = (
 def run(*command, **environment):
     """The command's output, and the seconds that it took from start to exit."""
     start = time.perf_counter()
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=os.environ | environment)
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, env=os.environ | environment
+    )
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stderr}")
     return done, time.perf_counter() - start

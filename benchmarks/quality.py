@@ -16,6 +16,17 @@ for name, data_set in SETS.items():
         train, test = write_split(name, Path(os.environ["LONGTAIL_DATA"]), Path(scratch))
         model, scores = Path(scratch, "model"), []
         for seed in range(5):
-            run(LONGTAIL, "train", train, "--label", data_set.label, "--seed", seed, "--out", model, "--overwrite")
+            run(
+                LONGTAIL,
+                "train",
+                train,
+                "--label",
+                data_set.label,
+                "--seed",
+                seed,
+                "--out",
+                model,
+                "--overwrite",
+            )
             scores.append(run_json(LONGTAIL, "evaluate", model, test, "--json")["auc"])
     print_row(name, f"{scores[0]:.4f}", f"{min(scores):.4f} to {max(scores):.4f}", data_set.baseline)

@@ -21,7 +21,9 @@ for dim in options.dims:
         for _ in range(options.rounds):
             theirs.append(run_peer(PEER_SCRIPTS[optimizer], *arguments))
             ours.append(run_json(sys.executable, HERE / "peers/table_longtail.py", *arguments))
-        figures = {optimizer: "ids_per_s"} | ({"adagrad, first pass": "first_pass_ids_per_s"} if optimizer == "adagrad" else {})
+        figures = {optimizer: "ids_per_s"} | (
+            {"adagrad, first pass": "first_pass_ids_per_s"} if optimizer == "adagrad" else {}
+        )
         for title, figure in figures.items():
             sides = ([result[figure] for result in side] for side in (ours, theirs))
             print_row(title, dim, theirs[0]["peer"], *compared(*sides, 1e6))

@@ -76,7 +76,9 @@ def load_table(path: str | os.PathLike[str]) -> Table:
 
 
 def _schema(table: Table) -> pa.Schema:
-    parts = [(name, pa.list_(pa.float32(), at.stop - at.start)) for name, at in table.record_parts.items()]
+    parts = [
+        (name, pa.list_(pa.float32(), at.stop - at.start)) for name, at in table.store.layout.parts.items()
+    ]
     return pa.schema([("id", pa.int64()), *parts])
 
 
@@ -95,12 +97,12 @@ def _write_tables(folder: Path, tables: dict[str, Table]) -> list[dict[str, Any]
 def _write_group(schema: pa.Schema, tables: list[Table], file: BinaryIO) -> None:
     with pa.ipc.new_file(file, schema) as writer:
         for table in tables:
-            ids, rows = table.ids(), max(_FLOATS_PER_BATCH // table.record_width, 1)
+            ids, rows = table.ids(), max(_FLOATS_PER_BATCH // table.store.layout.width, 1)
             for start in range(0, len(ids), rows):
                 records = table.read_records(ids[start : start + rows])
                 parts = [
                     pa.FixedSizeListArray.from_arrays(to_arrow(records[:, at]), at.stop - at.start)
-                    for at in table.record_parts.values()
+                    for at in table.store.layout.parts.values()
                 ]
                 writer.write_batch(
                     pa.record_batch([to_arrow(ids[start : start + rows]), *parts], schema=schema)
@@ -123,8 +125,8 @@ def _read_table(saved: dict[str, Any], batches: Iterator[pa.RecordBatch]) -> Tab
     table = Table.from_description(saved)
     while len(table) < saved["size"]:
         batch = next(batches)
-        records = np.empty((len(batch), table.record_width), np.float32)
-        for name, at in table.record_parts.items():
+        records = np.empty((len(batch), table.store.layout.width), np.float32)
+        for name, at in table.store.layout.parts.items():
             records[:, at] = to_numpy(batch[name].values, np.float32).reshape(len(batch), -1)
         table.write_records(to_numpy(batch["id"], np.int64).copy(), records)
     return table

@@ -17,6 +17,8 @@ def main() -> None:
     except (LongtailError, OSError, MemoryError) as error:
         say(f"Error: {_cause(error)}")
         sys.exit(1)
+    finally:
+        gc.freeze()  # And as long again at exit.
 
 
 def _cause(error: Exception) -> str:

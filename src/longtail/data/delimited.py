@@ -22,7 +22,8 @@ from longtail.kernels.text import last_row_end
 
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
 LONGEST_ROW = 16 << 20  # Bytes.
-_CHUNK_BYTES = 2 << 20
+_CHUNK_BYTES = 4 << 20
+_BLOCK_BYTES = 384 << 10  # Arrow walks a block once for each column, so it must fit the second-level cache.
 _HEAD_BYTES = 1 << 20
 _DELIMITERS = "\t,;|"
 
@@ -102,7 +103,7 @@ class Delimited:
     ) -> Chunk:
         count = len(self.names.all)
         reading = pcsv.ReadOptions(
-            use_threads=False, block_size=len(text) + 1, column_names=list(map(str, range(count)))
+            use_threads=False, block_size=_BLOCK_BYTES, column_names=list(map(str, range(count)))
         )
         parsing = pcsv.ParseOptions(
             delimiter=self._delimiter,
@@ -114,12 +115,13 @@ class Delimited:
             table = pcsv.read_csv(pa.BufferReader(text), reading, parsing, options)
         except pa.ArrowInvalid:
             self._find_bad_row(text)
+            reading.block_size = len(text) + 1  # A row may be longer than a block.
             parsing.invalid_row_handler = lambda row: "error" if row.text.strip(" \t") else "skip"
             table = pcsv.read_csv(pa.BufferReader(text), reading, parsing, options)
         codes = np.frombuffer(text, np.uint8)
         lines = int(np.count_nonzero(codes == codes[-1]))
         line_of = None if lines == len(table) else functools.partial(self._line_of, text)
-        return Chunk(table.rename_columns(names), share, lines, line_of)
+        return Chunk(table.combine_chunks().rename_columns(names), share, lines, line_of)
 
     def _rows(self, text: memoryview) -> Iterator[tuple[int, list[str]]]:
         """Each row with its line, the slow way, for messages."""

@@ -18,7 +18,6 @@ from longtail.data.source import BadRow, Chunk, Expected, Source
 from longtail.errors import DataError, LongtailError
 
 MOST_COLUMNS = 20_000
-_SPARE_CHUNKS = 6  # Enough to keep the parsers busy while the caller learns from a block.
 _NOTES = {".md", ".crc"}
 
 
@@ -72,7 +71,7 @@ class Files:
         """Read the named columns. ``convert`` runs on each chunk, on the thread that parsed it."""
         current, row, line, passed = -1, 0, 0, 0
         for file, source, chunk, converted in parallel_map(
-            functools.partial(_run, convert), in_background(self._jobs(columns)), spare=_SPARE_CHUNKS
+            functools.partial(_run, convert), in_background(self._jobs(columns)), spare=1
         ):
             if file != current:
                 passed += sum(self._sizes[max(current, 0) : file])

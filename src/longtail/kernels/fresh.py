@@ -1,22 +1,26 @@
 """The record of an id that has never been updated."""
 
+from typing import Any
+
 import numpy as np
 
 from longtail.kernels.hashing import GOLDEN, mix
 from longtail.kernels.jit import inline
-from longtail.kernels.memory import address_of, floats_at
-from longtail.kernels.vectors import FLOAT, add_row, copy_row
+from longtail.kernels.lanes import load, spans, store
+from longtail.kernels.memory import floats_at
+from longtail.kernels.vectors import FLOAT, copy_row
 
 QUANTILE_BITS = 10
 _FRACTION_BITS = 22
 
-# The seed; the initializer's quantiles (none: a constant); a record holding the constant parts; and for
-# FTRL the position of its linear term (else 0) with the factor that turns weights into it.
-Fresh = tuple[int, np.ndarray, np.ndarray, int, float]
+# The seed; the address of the initializer's quantiles (0 for a constant); that of a record holding the
+# constant parts; the floats in a row and in a record; and where FTRL's linear term starts (else 0).
+# In that record, the linear term is the factor that turns a weight into it.
+Fresh = tuple[int, int, int, int, int, int]
 
 
 @inline
-def initial_weight(quantiles: np.ndarray, stream: np.uint64, column: int) -> float:
+def initial_weight(quantiles: Any, stream: np.uint64, column: int) -> float:
     """A draw that depends on the stream and the column alone, read off between two quantiles."""
     bits = np.uint32(mix(stream + np.uint64(column) * GOLDEN))
     knot = np.uint32(bits >> _FRACTION_BITS)
@@ -25,13 +29,15 @@ def initial_weight(quantiles: np.ndarray, stream: np.uint64, column: int) -> flo
 
 
 @inline
-def write_fresh(fresh: Fresh, key: int, record: int, dim: int, width: int) -> None:
-    """Write the id's initial weights if ``width`` is ``dim``, else its whole initial record."""
-    seed, quantiles, template, linear_at, linear_factor = fresh
-    copy_row(record, address_of(template), width)
-    if len(quantiles):
+def write_fresh(fresh: Fresh, key: int, record: int, width: int) -> None:
+    """Write the id's initial weights if ``width`` is that of a row, else its whole initial record."""
+    seed, quantiles, template, dim, _, linear_at = fresh
+    copy_row(record, template, width)
+    if quantiles:
         stream = np.uint64(mix(mix(key) ^ seed))
         for j in range(dim):
-            floats_at(record)[j] = initial_weight(quantiles, stream, j)
+            floats_at(record)[j] = initial_weight(floats_at(quantiles), stream, j)
     if 0 < linear_at < width:
-        add_row(record + linear_at * FLOAT, record, linear_factor, dim)
+        linear = record + linear_at * FLOAT
+        for j in spans(dim):
+            store(linear, j, dim, load(linear, j, dim) * load(record, j, dim) + 0)  # No -0.0.

@@ -11,20 +11,21 @@ from longtail.kernels.rules import step_record
 from longtail.kernels.vectors import FLOAT, dot_rows
 from longtail.kernels.writing import MAX_GRADIENT_NORM
 
-# For each sparse feature, which of its records each row uses; the dense terms' values; the address of
-# each feature's records, and last that of the dense terms'; and the floats in a record.
-Inputs = tuple[np.ndarray, np.ndarray, np.ndarray, int]
+# For each sparse feature, which of its records each row uses; the dense terms' values; where each
+# feature's records start, then the dense terms', then the end; and the records.
+Inputs = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @inline
 def _add_terms(inputs: Inputs, start: int, scores: np.ndarray) -> None:
-    uses, dense, records, width = inputs
+    uses, dense, starts, records = inputs
+    width = records.shape[1]
     for term in range(len(dense)):
-        weight, values = floats_at(records[-1])[term * width], dense[term, start:]
+        weight, values = records[starts[-2] + term, 0], dense[term, start:]
         for i in range(len(scores)):
             scores[i] += weight * values[i]
     for feature in range(len(uses)):
-        weights, used = floats_at(records[feature]), uses[feature, start:]
+        weights, used = floats_at(address_of(records[starts[feature] :])), uses[feature, start:]
         for i in range(len(scores)):
             scores[i] += weights[used[i] * width]
 
@@ -49,9 +50,10 @@ def learn(
     ``scores`` ends up with each row's score from before its step. ``settings[step, table]`` holds the
     fields of a rule of ``rule``'s type, and has one step only if they do not change.
     """
-    uses, dense, records, width = inputs
+    uses, dense, starts, records = inputs
+    width = records.shape[1]
     labels, weights, logistic = targets
-    errors, grads, touched, sums, sizes = scratch  # `sums` is all zeros between uses.
+    errors, grads, touched, sums = scratch  # `sums` is all zeros between uses.
     for step in range(len(bounds) - 1):
         start, count = bounds[step], bounds[step + 1] - bounds[step]
         _add_terms(inputs, start, scores[start : start + count])
@@ -66,8 +68,10 @@ def learn(
             used, distinct = uses[feature, start:], np.uint32(0)
             for i in range(count):
                 sums[used[i]] += errors[i]
-            if sizes[feature] <= count // 2:
-                for record in range(sizes[feature]):
+            # List each record once with its gradient, with no branch, by the shorter of two ways.
+            size = starts[feature + 1] - starts[feature]
+            if size <= count // 2:
+                for record in range(size):
                     touched[distinct], grads[distinct], sums[record] = record, sums[record], 0
                     distinct = np.uint32(distinct + (grads[distinct] != 0))
             else:
@@ -76,12 +80,15 @@ def learn(
                     grad = sums[record]
                     touched[distinct], grads[distinct], sums[record] = record, grad, 0
                     distinct = np.uint32(distinct + (grad != 0))
-            own_rule, first = read_like(address_of(rules[feature]), rule), records[feature]
+            own_rule, first = (
+                read_like(address_of(rules[feature]), rule),
+                address_of(records[starts[feature] :]),
+            )
             for i in range(np.int64(distinct)):
                 step_record(own_rule, first + touched[i] * width * FLOAT, address_of(grads) + i * FLOAT, 1)
         own_rule = read_like(address_of(rules[-1]), rule)
         for term in range(len(dense)):
             sums[0] = dot_rows(address_of(errors), address_of(dense[term, start:]), count)
-            step_record(own_rule, records[-1] + term * width * FLOAT, address_of(sums), 1)
+            step_record(own_rule, address_of(records[starts[-2] + term]), address_of(sums), 1)
         sums[0] = 0
     return True

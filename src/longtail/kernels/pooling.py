@@ -9,7 +9,7 @@ from longtail.kernels.index import Index, find_records
 from longtail.kernels.jit import inline, kernel
 from longtail.kernels.memory import address_of
 from longtail.kernels.threads import Crew, first_task, next_task
-from longtail.kernels.vectors import AHEAD, FLOAT, add_row, dot_rows, fill_row, prefetch_row
+from longtail.kernels.vectors import FLOAT, add_row, dot_rows, fill_row, prefetch_listed
 
 COMBINERS = ("sum", "mean", "sqrtn")
 _SUM, _MEAN, _SQRTN = range(3)
@@ -19,7 +19,7 @@ Bags = tuple[np.ndarray, np.ndarray, np.ndarray, int]  # Ids, offsets, weights (
 
 @inline
 def _weight(bags: Bags, i: int) -> float:
-    return bags[2][i] if len(bags[2]) else np.float32(1)  # type: ignore[return-value]
+    return bags[2][i] if len(bags[2]) else np.float32(1)
 
 
 @inline
@@ -48,11 +48,10 @@ def _find_bags(index: Index, bags: Bags, records: np.ndarray, task: int, tasks: 
 
 
 @inline
-def _row(fresh: Fresh, ids: np.ndarray, records: np.ndarray, i: int, end: int, spare: np.ndarray) -> int:
-    prefetch_row(records[min(i + AHEAD, end - 1)], len(spare))
+def _row(fresh: Fresh, ids: np.ndarray, records: np.ndarray, i: int, spare: np.ndarray) -> int:
     if records[i]:
         return records[i]
-    write_fresh(fresh, ids[i], address_of(spare), len(spare), len(spare))
+    write_fresh(fresh, ids[i], address_of(spare), len(spare))
     return address_of(spare)
 
 
@@ -69,11 +68,13 @@ def pool(
     ids, offsets, dim, task = bags[0], bags[1], out.shape[1], first_task(crew)
     while task >= 0:
         first, last = _find_bags(index, bags, records, task, crew[1])
+        own = records[offsets[first] : offsets[last]]
         for bag in range(first, last):
             target, scale = address_of(out) + bag * dim * FLOAT, _bag_scale(bags, bag)
             fill_row(target, 0.0, dim)
             for i in range(offsets[bag], offsets[bag + 1]):
-                row = _row(fresh, ids, records, i, offsets[last], spare[task])
+                prefetch_listed(address_of(own), i - offsets[first], len(own), dim)
+                row = _row(fresh, ids, records, i, spare[task])
                 add_row(target, row, scale * _weight(bags, i), dim)
         task = next_task(crew)
 
@@ -92,10 +93,12 @@ def weight_gradients(
     ids, offsets, combiner, dim, task = bags[0], bags[1], bags[3], grads.shape[1], first_task(crew)
     while task >= 0:
         first, last = _find_bags(index, bags, records, task, crew[1])
+        own = records[offsets[first] : offsets[last]]
         for bag in range(first, last):
             scale, pooled = _bag_scale(bags, bag), 0.0
             for i in range(offsets[bag], offsets[bag + 1]):
-                row = _row(fresh, ids, records, i, offsets[last], spare[task])
+                prefetch_listed(address_of(own), i - offsets[first], len(own), dim)
+                row = _row(fresh, ids, records, i, spare[task])
                 out[i] = scale * dot_rows(row, address_of(grads) + bag * dim * FLOAT, dim)
                 pooled += out[i] * _weight(bags, i)
             if combiner != _SUM:  # A weight also moves its bag's divisor.

@@ -4,7 +4,7 @@ import numpy as np
 
 from longtail.kernels.fresh import Fresh, write_fresh
 from longtail.kernels.index import Index, find_records
-from longtail.kernels.jit import kernel
+from longtail.kernels.jit import inline, kernel
 from longtail.kernels.memory import CACHE_LINE, address_of, ints_at
 from longtail.kernels.threads import Crew, first_task, next_task
 from longtail.kernels.vectors import FLOAT, copy_row, prefetch_listed, stream_row
@@ -22,27 +22,33 @@ def find(crew: Crew, index: Index, ids: np.ndarray, records: np.ndarray) -> None
         task = next_task(crew)
 
 
-@kernel
-def gather(
-    crew: Crew, index: Index, fresh: Fresh, dim: int, ids: np.ndarray, records: np.ndarray, out: np.ndarray
+@inline
+def copy_records(
+    fresh: Fresh, ids: np.ndarray, records: np.ndarray, out: np.ndarray, streaming: bool
 ) -> None:
     """Copy each id's weights, or its whole record if ``out`` is that wide."""
-    width, task = out.shape[1], first_task(crew)
-    streaming = out.size * FLOAT >= STREAM_FROM and (address_of(out) | width * FLOAT) % CACHE_LINE == 0
+    width, target = out.shape[1], address_of(out)
+    for i in range(len(records)):
+        prefetch_listed(address_of(records), i, len(records), width)
+        if records[i] and streaming:
+            stream_row(target, records[i], width)
+        elif records[i]:
+            copy_row(target, records[i], width)
+        else:
+            write_fresh(fresh, ids[i], target, width)
+        target += width * FLOAT
+
+
+@kernel
+def gather(
+    crew: Crew, index: Index, fresh: Fresh, ids: np.ndarray, records: np.ndarray, out: np.ndarray
+) -> None:
+    is_aligned = (address_of(out) | out.shape[1] * FLOAT) % CACHE_LINE == 0
+    streaming, task = is_aligned and out.size * FLOAT >= STREAM_FROM, first_task(crew)
     while task >= 0:
         start, end = len(ids) * task // crew[1], len(ids) * (task + 1) // crew[1]
-        found = records[start:end]
-        find_records(index, ids[start:end], found)
-        target = address_of(out) + start * width * FLOAT
-        for i in range(len(found)):
-            prefetch_listed(address_of(found), i, len(found), width)
-            if found[i] and streaming:
-                stream_row(target, found[i], width)
-            elif found[i]:
-                copy_row(target, found[i], width)
-            else:
-                write_fresh(fresh, ids[start + i], target, dim, width)
-            target += width * FLOAT
+        find_records(index, ids[start:end], records[start:end])
+        copy_records(fresh, ids[start:end], records[start:end], out[start:end], streaming)
         task = next_task(crew)
 
 

@@ -12,7 +12,7 @@ from longtail.kernels.fresh import Fresh, write_fresh
 from longtail.kernels.grouping import SEEN_PER_ID, Dealt, collect_part, deal_chunk, number_distinct
 from longtail.kernels.index import Index, find_records, insert, prefetch_home
 from longtail.kernels.jit import inline, kernel
-from longtail.kernels.memory import address_of, atomic_add
+from longtail.kernels.memory import address_of, atomic_add, ints_at
 from longtail.kernels.rules import align_record, step_record
 from longtail.kernels.threads import Crew, await_tasks, first_task, next_task
 from longtail.kernels.vectors import (
@@ -106,47 +106,48 @@ def plan_writes(
 
 
 @inline
+def insert_new(index: Index, counts: int, ids: np.ndarray, records: np.ndarray, spare: np.ndarray) -> None:
+    """Give a ``spare`` record to each id that has none, and move those ids to the front."""
+    count = 0
+    for i in range(len(ids) if len(spare) else 0):  # A branch here would often be mispredicted.
+        is_new = records[i] == 0
+        ids[count], records[i] = ids[i], spare[min(count, len(spare) - 1)] if is_new else records[i]
+        count += is_new
+    for i in range(-min(AHEAD // 4, count), count):
+        prefetch_home(index, ids[min(i + min(AHEAD // 4, count), count - 1)])
+        if i >= 0:
+            insert(index, ids[i], spare[i])
+    atomic_add(counts + 8 * SIZE, count)
+
+
+@inline
 def _create_records(
-    index: Index, counts: np.ndarray, fresh: Fresh, dim: int, spare: np.ndarray, plan: Plan, part: int
-) -> tuple[int, int]:
-    """Give the part's new ids their initial records, and return the span of its distinct ids."""
-    parts, keys, records = plan[0], plan[1], plan[2]
+    index: Index, counts: int, fresh: Fresh, spare: np.ndarray, plan: Plan, part: int
+) -> tuple[int, np.ndarray]:
+    """Give the part's new ids their initial records. Return where the part starts, and all its records."""
+    parts, taken = plan[0], 0
+    for earlier in range(part):
+        taken += parts[earlier, NEW]
     start, stop = parts[part, FIRST], parts[part, FIRST] + parts[part, DISTINCT]
-    if parts[part, NEW]:
-        taken, width = 0, len(fresh[2])
-        for earlier in range(part):
-            taken += parts[earlier, NEW]
-        own, new = keys[start:stop], spare[taken : taken + parts[part, NEW]]
-        count = 0
-        for i in range(len(own)):  # The new ids move to the front: a branch here would often be mispredicted.
-            is_new = records[start + i] == 0
-            own[count] = own[i]
-            records[start + i] = new[min(count, len(new) - 1)] if is_new else records[start + i]
-            count += is_new
-        for i in range(-AHEAD // 4, count):
-            prefetch_home(index, own[min(i + AHEAD // 4, count - 1)])
-            if i >= 0:
-                insert(index, own[i], new[i])
-        for i in range(count):  # A loop of its own: an insert waits for all earlier writes.
-            write_fresh(fresh, own[i], new[i], dim, width)
-        atomic_add(address_of(counts[SIZE:]), parts[part, NEW])
-    return start, stop
+    ids, records, new = plan[1][start:stop], plan[2][start:stop], spare[taken : taken + parts[part, NEW]]
+    insert_new(index, counts, ids, records, new)
+    for i in range(len(new)):  # A loop of its own: an insert waits for all earlier writes.
+        write_fresh(fresh, ids[i], new[i], fresh[4])
+    return start, records
 
 
 @kernel
 def apply_gradients(
-    crew: Crew, index: Index, counts: np.ndarray, fresh: Fresh, spare: np.ndarray, plan: Plan, rule: Any
+    crew: Crew, index: Index, counts: int, fresh: Fresh, spare: np.ndarray, plan: Plan, rule: Any
 ) -> None:
-    records, sums = plan[2], plan[4]
-    dim, width, task = sums.shape[1], len(fresh[2]), first_task(crew)
+    dim, width, task = fresh[3], fresh[4], first_task(crew)
     while task >= 0:
         if task == 0:
-            counts[STEP] += 1
-        start, stop = _create_records(index, counts, fresh, dim, spare, plan, task)
-        own, grads = records[start:stop], address_of(sums) + start * dim * FLOAT
-        for i in range(len(own)):
-            prefetch_listed(address_of(own), i, len(own), width)
-            step_record(rule, own[i], grads + i * dim * FLOAT, dim)
+            ints_at(counts)[STEP] += 1
+        start, records = _create_records(index, counts, fresh, spare, plan, task)
+        for i in range(len(records)):
+            prefetch_listed(address_of(records), i, len(records), width)
+            step_record(rule, records[i], address_of(plan[4]) + (start + i) * dim * FLOAT, dim)
         task = next_task(crew)
 
 
@@ -154,22 +155,20 @@ def apply_gradients(
 def assign_values(
     crew: Crew,
     index: Index,
-    counts: np.ndarray,
+    counts: int,
     fresh: Fresh,
     spare: np.ndarray,
     plan: Plan,
     rule: Any,
-    dim: int,
     values: np.ndarray,
 ) -> None:
     """Overwrite weights, or whole records if ``values`` is that wide; then ``rule`` must be None."""
-    records, last = plan[2], plan[3]
     width, task = values.shape[1], first_task(crew)
     while task >= 0:
-        start, stop = _create_records(index, counts, fresh, dim, spare, plan, task)
-        own = records[start:stop]
-        for i in range(len(own)):
-            prefetch_listed(address_of(own), i, len(own), len(fresh[2]))
-            copy_row(own[i], address_of(values) + last[np.uint64(start + i)] * width * FLOAT, width)
-            align_record(rule, own[i], dim)
+        start, records = _create_records(index, counts, fresh, spare, plan, task)
+        last = plan[3][start:]
+        for i in range(len(records)):
+            prefetch_listed(address_of(records), i, len(records), fresh[4])
+            copy_row(records[i], address_of(values) + last[i] * width * FLOAT, width)
+            align_record(rule, records[i], fresh[3])
         task = next_task(crew)

@@ -39,7 +39,8 @@ def sparse_features(schema: Schema) -> list[Feature]:
 class Block:
     """Rows whose repeats are merged, so that the tables are read and written once for all of them."""
 
-    keys: list[np.ndarray]  # The distinct keys of each sparse feature, and last of the dense terms.
+    keys: np.ndarray  # The distinct keys of each sparse feature in turn, and last of the dense terms.
+    starts: np.ndarray  # Where each feature's keys start, and then their end.
     uses: np.ndarray  # [feature, row]: which of the feature's keys the row has.
     dense: np.ndarray  # [term, row]: 1 for the intercept, then each standardized number.
     labels: np.ndarray
@@ -93,9 +94,10 @@ def make_block(schema: Schema, batch: Batch) -> Block:
     keys = keys_of(schema, batch, uses[keyed:])
     counts = number_keys(keys, uses)
     dense = _dense_terms(schema, batch)
-    distinct = [row[:count].copy() for row, count in zip(keys, counts, strict=True)]
+    distinct = [row[:count] for row, count in zip(keys, counts, strict=True)]
     distinct += [np.arange(len(column.edges) + 2) for column in numeric] + [np.arange(len(dense))]
-    return Block(distinct, uses, dense, batch.labels, batch.weights, batch.share)
+    starts = np.cumsum([0, *map(len, distinct)])
+    return Block(np.concatenate(distinct), starts, uses, dense, batch.labels, batch.weights, batch.share)
 
 
 def _dense_terms(schema: Schema, batch: Batch) -> np.ndarray:

@@ -1,6 +1,5 @@
 """``lr``: logistic or linear regression with a weight for every id, every bin and every number."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 
@@ -13,8 +12,7 @@ from longtail.kernels import linear as kernels
 from longtail.models.features import SLOPES, Block, sparse_features
 from longtail.optimizers import Optimizer
 from longtail.table import Table
-
-Records = list[np.ndarray]  # For each table, the records of a block's keys.
+from longtail.table.group import Group
 
 
 class Diverged(LongtailError):
@@ -31,6 +29,7 @@ class Linear:
     def __init__(self, schema: Schema, tables: dict[str, Table]) -> None:
         self.schema, self.features = schema, [*sparse_features(schema), SLOPES]
         self.tables = {feature.table_name: tables[feature.table_name] for feature in self.features}
+        self._group = Group(list(self.tables.values()))
 
     @staticmethod
     def untrained(schema: Schema, optimizers: Sequence[Optimizer]) -> "Linear":
@@ -54,12 +53,11 @@ class Linear:
         mean = self.schema.label_mean
         return math.log(mean / (1 - mean)) if self.schema.classes else 0.0
 
-    def read(self, block: Block) -> Records:
-        return [
-            table.read_records(keys) for table, keys in zip(self.tables.values(), block.keys, strict=True)
-        ]
+    def read(self, block: Block) -> np.ndarray:
+        """The records of the block's keys."""
+        return self._group.read(block.keys, block.starts)
 
-    def scores(self, block: Block, records: Records | None = None) -> np.ndarray:
+    def scores(self, block: Block, records: np.ndarray | None = None) -> np.ndarray:
         records = self.read(block) if records is None else records
         scores = np.full(len(block), self.offset, np.float32)
         kernels.add_scores(_inputs(block, records), scores)
@@ -80,44 +78,32 @@ class Linear:
 
     def learn(self, block: Block, bounds: np.ndarray) -> np.ndarray:
         """Take a step on each batch between two ``bounds``, and return each row's score from before it."""
-        with (
-            contextlib.ExitStack() as stack
-        ):  # The tables were made in this order, so it is their locks' too.
-            pairs = zip(self.tables.values(), block.keys, strict=True)
-            records = [stack.enter_context(table.editing(keys, len(bounds) - 1)) for table, keys in pairs]
+        with self._group.editing(block.keys, block.starts, len(bounds) - 1) as records:
             return self.learn_records(block, bounds, records, self.optimizers, self.step)
 
     def learn_records(
-        self, block: Block, bounds: np.ndarray, records: Records, optimizers: Sequence[Optimizer], step: int
+        self,
+        block: Block,
+        bounds: np.ndarray,
+        records: np.ndarray,
+        optimizers: Sequence[Optimizer],
+        step: int,
     ) -> np.ndarray:
         """``learn`` on records alone, which have had ``step`` steps. The tables stay as they are."""
         steps = range(step + 1, step + (len(bounds) if optimizers[0].depends_on_step else 2))
-        settings = np.empty((len(steps), len(optimizers), len(optimizers[0].rule_values(1))), np.float32)
-        for i, optimizer in enumerate(optimizers):
-            same = i > 0 and optimizer == optimizers[i - 1]
-            settings[:, i] = settings[:, i - 1] if same else [optimizer.rule_values(each) for each in steps]
+        settings = np.array([[each.rule_values(step) for each in optimizers] for step in steps], np.float32)
         most = int(np.diff(bounds).max())
-        scratch = (
-            np.empty(most, np.float32),
-            np.empty(most, np.float32),
-            np.empty(most, np.uint32),
-            np.zeros(max(map(len, records)), np.float32),
-            np.array([len(own) for own in records]),
-        )
+        sums = np.zeros(np.diff(block.starts).max(), np.float32)
+        scratch = (np.empty(most, np.float32), np.empty(most, np.float32), np.empty(most, np.uint32), sums)
         scores = np.full(len(block), self.offset, np.float32)
         targets = (*self.targets(block), self.schema.classes is not None)
         steady = kernels.learn(
             _inputs(block, records), targets, bounds, optimizers[0].rule(1), settings, scratch, scores
         )
-        if not (steady and np.isfinite(np.concatenate(records)).all()):
+        if not (steady and np.isfinite(records).all()):
             raise Diverged("Training diverged: the weights grew past all bounds. Pass a smaller --lr.")
         return scores
 
 
-def _inputs(block: Block, records: Records) -> kernels.Inputs:
-    return (
-        block.uses,
-        block.dense,
-        np.array([own.ctypes.data for own in records], np.int64),
-        records[0].shape[1],
-    )
+def _inputs(block: Block, records: np.ndarray) -> kernels.Inputs:
+    return block.uses, block.dense, block.starts, records

@@ -18,7 +18,7 @@ def estimate_precisions(model: Linear, block: Block) -> np.ndarray:
     """For each table, the λ of a penalty λ·w²/2 on the loss summed over the block's rows."""
     labels, row_weights = model.targets(block)
     scores = np.full(len(block), model.offset, np.float32)
-    fits = [np.zeros(len(keys)) for keys in block.keys]
+    fits = [np.zeros(size) for size in np.diff(block.starts)]
     precisions, noise = np.full(len(fits), _GUESS), 1.0
 
     def slopes_and_curvatures() -> tuple[np.ndarray, np.ndarray]:

@@ -26,11 +26,11 @@ class Locks:
 
 
 @contextlib.contextmanager
-def holding(locks: Iterable[Locks], *, rows: bool) -> Iterator[None]:
-    """Keep other threads from changing these tables and, with ``rows``, from reading them."""
+def holding(locks: Iterable[Locks], *, changes: bool = True, rows: bool = True) -> Iterator[None]:
+    """Keep other threads from changing these tables, from reading them, or both."""
     ordered = sorted(locks, key=lambda each: each.rank)
     with contextlib.ExitStack() as stack:
-        for each in ordered:
+        for each in ordered if changes else ():
             stack.enter_context(each.changes)
         for each in ordered if rows else ():
             stack.enter_context(each.rows)
@@ -45,7 +45,7 @@ def _before_fork() -> None:
     _forking.held = contextlib.ExitStack()
     with _registry:
         locks = list(_everyone)
-    _forking.held.enter_context(holding(locks, rows=True))
+    _forking.held.enter_context(holding(locks))
     _forking.held.enter_context(_registry)
 
 

@@ -6,29 +6,29 @@ import numpy as np
 
 from longtail.kernels import index as index_kernels
 from longtail.kernels import pooling, reading, writing
-from longtail.kernels.fresh import Fresh
 from longtail.kernels.grouping import CHUNK
 from longtail.kernels.threads import run_tasks
 from longtail.kernels.vectors import FLOAT
 from longtail.table.allocation import Records, scratch
 from longtail.table.index import Index
+from longtail.table.layout import Layout
 
 _IDS_PER_READ = 4096  # A task of this size outlasts the waking of a thread.
 _IDS_PER_PART = 8192
 _MOST_PARTS = 256
-_NO_POSITIONS, _NO_SCALES = np.empty(0, np.uint32), np.empty(0, np.float32)
+_NO_POSITIONS, _NO_SCALES, _NO_ADDRESSES = (np.empty(0, kind) for kind in (np.uint32, np.float32, np.int64))
 
 
 class Store:
-    """Records of ``width`` floats, the first ``dim`` of them weights, found through an index."""
+    """Records, and the index that finds them."""
 
-    def __init__(self, dim: int, width: int) -> None:
-        self.dim, self.width = dim, width
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.dim = layout, layout.dim
         self._index = Index.empty()
-        self._records = Records(width * FLOAT)
-        self._counts = np.zeros(
-            2, np.int64
-        )  # Kernels keep these, so they change with the records or not at all.
+        self._records = Records(layout.width * FLOAT)
+        # Kernels keep the size and the step, so those change with the records or not at all.
+        self._counts = np.zeros(2, np.int64)
+        self._counts_at = self._counts.ctypes.data
 
     def __len__(self) -> int:
         return self._counts.item(writing.SIZE)
@@ -43,7 +43,7 @@ class Store:
 
     @property
     def nbytes(self) -> int:
-        return self._index.nbytes + len(self) * self.width * FLOAT
+        return self._index.nbytes + len(self) * self.layout.width * FLOAT
 
     def ids(self) -> np.ndarray:
         ids = self._index.list_ids(len(self))
@@ -55,20 +55,26 @@ class Store:
         run_tasks(reading.find, self._reads(len(ids)), self._index.view, ids, records)
         return records != 0
 
-    def read(self, fresh: Fresh, ids: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Fill ``out``, and return each id's address, or 0 if it has none."""
-        records = np.empty(len(ids), np.int64)
-        run_tasks(reading.gather, self._reads(len(ids)), self._index.view, fresh, self.dim, ids, records, out)
-        return records
+    def read(self, ids: np.ndarray, out: np.ndarray) -> None:
+        records, fresh = np.empty(len(ids), np.int64), self.layout.fresh()
+        run_tasks(reading.gather, self._reads(len(ids)), self._index.view, fresh, ids, records, out)
 
-    def read_bags(self, kernel: Any, fresh: Fresh, bags: pooling.Bags, *arrays: np.ndarray) -> None:
+    def read_bags(self, kernel: Any, bags: pooling.Bags, *arrays: np.ndarray) -> None:
         tasks = self._reads(len(bags[0]) + len(bags[1]))
         records, spare = scratch.arrays((np.int64, len(bags[0])), (np.float32, tasks * self.dim))
-        run_tasks(kernel, tasks, self._index.view, fresh, bags, records, spare.reshape(tasks, -1), *arrays)
+        run_tasks(
+            kernel,
+            tasks,
+            self._index.view,
+            self.layout.fresh(),
+            bags,
+            records,
+            spare.reshape(tasks, -1),
+            *arrays,
+        )
 
     def update(
         self,
-        fresh: Fresh,
         rule: Any,
         ids: np.ndarray,
         grads: np.ndarray,
@@ -79,20 +85,13 @@ class Store:
         plan = self._plan(ids, (grads, sources, scales), len(ids))
         *_, new, refused = map(sum, zip(*plan[0].tolist(), strict=True))
         if not refused:
-            self._write(writing.apply_gradients, fresh, plan, new, rule)
+            self._write(writing.apply_gradients, plan, new, rule)
         return not refused
 
-    def assign(self, fresh: Fresh, rule: Any, ids: np.ndarray, values: np.ndarray) -> None:
+    def assign(self, rule: Any, ids: np.ndarray, values: np.ndarray) -> None:
         plan = self._plan(ids, (values, _NO_POSITIONS, _NO_SCALES), 0)
         new = sum(plan[0][:, writing.NEW].tolist())
-        self._write(writing.assign_values, fresh, plan, new, rule, self.dim, values)
-
-    def write_back(self, fresh: Fresh, ids: np.ndarray, records: np.ndarray, values: np.ndarray) -> None:
-        """``assign`` whole records, with no second search, to distinct ids that ``read`` has just found."""
-        new = len(ids) - np.count_nonzero(records)
-        positions = np.arange(len(ids), dtype=np.uint32)
-        plan = (np.array([[0, len(ids), new, 0]], np.int64), ids.copy(), records, positions, values[:0])
-        self._write(writing.assign_values, fresh, plan, new, None, self.dim, values)
+        self._write(writing.assign_values, plan, new, rule, values)
 
     def remove(self, ids: np.ndarray) -> int:
         (freed,) = scratch.arrays((np.int64, len(ids)))
@@ -104,6 +103,17 @@ class Store:
         """Make the index large enough for ``count`` ids in all."""
         while count > self._index.capacity:
             self._index = self._index.grown()
+
+    def make_room(self, new: int) -> np.ndarray:
+        """Grow the index for ``new`` more ids, and return the addresses that their records will have."""
+        if not new:
+            return _NO_ADDRESSES
+        self.reserve(len(self) + new)
+        return self._records.take(new)
+
+    def handle(self) -> tuple[int, ...]:
+        """All that a kernel needs to know of this store, until it next grows."""
+        return *self._index.view, *self.layout.fresh(), self._counts_at
 
     def _reads(self, count: int) -> int:
         return 1 + count * (1 + self.dim // 64) // _IDS_PER_READ
@@ -131,7 +141,6 @@ class Store:
         run_tasks(writing.plan_writes, chunks + parts, view, ids, gradients, dealt, work, plan, width=parts)
         return plan
 
-    def _write(self, kernel: Any, fresh: Fresh, plan: writing.Plan, new: int, *args: Any) -> None:
-        self.reserve(len(self) + new)
-        spare = self._records.take(new)
-        run_tasks(kernel, len(plan[0]), self._index.view, self._counts, fresh, spare, plan, *args)
+    def _write(self, kernel: Any, plan: writing.Plan, new: int, *args: Any) -> None:
+        spare, fresh = self.make_room(new), self.layout.fresh()
+        run_tasks(kernel, len(plan[0]), self._index.view, self._counts_at, fresh, spare, plan, *args)

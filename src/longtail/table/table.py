@@ -1,6 +1,5 @@
 """``Table``: the public face of a store, its optimizer and its initializer."""
 
-import contextlib
 import copy
 import operator
 import os
@@ -13,11 +12,11 @@ from numpy.typing import ArrayLike
 from longtail._settings import from_json
 from longtail.initializers import INITIALIZERS, Initializer, TruncatedNormal
 from longtail.kernels import pooling
-from longtail.kernels.fresh import Fresh
 from longtail.kernels.writing import MAX_GRADIENT_NORM
-from longtail.optimizers import OPTIMIZERS, Adagrad, Ftrl, Optimizer, Slot
+from longtail.optimizers import OPTIMIZERS, Adagrad, Ftrl, Optimizer
 from longtail.table.allocation import empty_rows
 from longtail.table.arguments import as_bags, as_finite, as_floats, as_ids
+from longtail.table.layout import Layout
 from longtail.table.locks import Locks
 from longtail.table.store import Store
 
@@ -54,18 +53,12 @@ class Table:
         if type(self._initializer) not in INITIALIZERS:
             raise TypeError(f"initializer must be one such as longtail.Normal(std=0.1), got {initializer!r}.")
         self._seed = seed
-        self._quantiles = self._initializer.quantiles().astype(np.float32)
-        self.record_parts, width = {"weights": slice(0, dim)}, dim
-        for slot in self._optimizer.slots():
-            start, width = width, width + (1 if slot.per_row else dim)
-            self.record_parts[slot.name] = slice(start, width)
-        self._store = Store(dim, width)
-        self._fresh_for: tuple[dict[str, Any], Any] = ({}, None)
+        self.store = Store(Layout(dim, self._optimizer, self._initializer, seed))
         self.locks = Locks()
 
     @property
     def dim(self) -> int:
-        return self._store.dim
+        return self.store.dim
 
     @property
     def optimizer(self) -> Optimizer:
@@ -83,16 +76,16 @@ class Table:
     @property
     def step(self) -> int:
         """How many optimizer steps the table has taken."""
-        return self._store.step
+        return self.store.step
 
     @property
     def nbytes(self) -> int:
         """Memory taken by the rows, their optimizer state and the index."""
-        return self._store.nbytes
+        return self.store.nbytes
 
     def __len__(self) -> int:
         with self.locks.rows:
-            return len(self._store)
+            return len(self.store)
 
     def __repr__(self) -> str:
         return f"Table(dim={self.dim}, optimizer={self.optimizer}, {len(self):,} ids, step {self.step:,})"
@@ -103,14 +96,13 @@ class Table:
 
     def slots(self, ids: ArrayLike) -> dict[str, np.ndarray]:
         """A copy of each id's optimizer state, by the slot's name."""
-        records = self.read_records(as_ids(ids))
-        return {slot.name: self._slot_of(records, slot).copy() for slot in self._optimizer.slots()}
+        return self.store.layout.split(self.read_records(as_ids(ids)))
 
     def contains(self, ids: ArrayLike) -> np.ndarray:
         """Whether each id has a stored row."""
         keys = as_ids(ids)
         with self.locks.rows:
-            return self._store.contains(keys.ravel()).reshape(keys.shape)
+            return self.store.contains(keys.ravel()).reshape(keys.shape)
 
     def __contains__(self, key: int) -> bool:
         return bool(self.contains(key))
@@ -118,7 +110,7 @@ class Table:
     def ids(self) -> np.ndarray:
         """The stored ids as int64, in ascending order."""
         with self.locks.changes:
-            return self._store.ids()
+            return self.store.ids()
 
     def __iter__(self) -> Iterator[int]:
         return map(int, self.ids())
@@ -146,16 +138,16 @@ class Table:
         keys = as_ids(ids)
         values = as_finite("rows", rows, (*keys.shape, self.dim))
         if slots is not None:
-            values = self._join(values, slots)
+            values = self.store.layout.join(values, slots)
         with self.locks.changes, self.locks.rows:
             rule = self._optimizer.rule(1) if slots is None and isinstance(self._optimizer, Ftrl) else None
-            self._store.assign(self._fresh(), rule, keys.ravel(), values.reshape(-1, values.shape[-1]))
+            self.store.assign(rule, keys.ravel(), values.reshape(-1, values.shape[-1]))
 
     def remove(self, ids: ArrayLike) -> int:
         """Forget ids, so that they are like new ones, and return how many were stored."""
         keys = as_ids(ids).ravel()
         with self.locks.changes, self.locks.rows:
-            return self._store.remove(keys)
+            return self.store.remove(keys)
 
     def lookup_pooled(
         self, ids: ArrayLike, offsets: ArrayLike, *, weights: ArrayLike | None = None, combiner: str = "sum"
@@ -174,7 +166,7 @@ class Table:
         bags = as_bags(ids, offsets, weights, combiner)
         out = empty_rows(len(bags[1]) - 1, self.dim)
         with self.locks.rows:
-            self._store.read_bags(pooling.pool, self._fresh(), bags, out)
+            self.store.read_bags(pooling.pool, bags, out)
         return out
 
     def update_pooled(
@@ -207,7 +199,7 @@ class Table:
         gradient = as_floats("grads", grads, (len(bags[1]) - 1, self.dim))
         out = np.empty(len(bags[0]), np.float32)
         with self.locks.rows:
-            self._store.read_bags(pooling.weight_gradients, self._fresh(), bags, gradient, out)
+            self.store.read_bags(pooling.weight_gradients, bags, gradient, out)
         return out
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -242,32 +234,17 @@ class Table:
         optimizer = from_json(OPTIMIZERS, saved["optimizer"])
         initializer = from_json(INITIALIZERS, saved["initializer"])
         table = Table(saved["dim"], optimizer, initializer=initializer, seed=saved["seed"])
-        table._store.step = saved["step"]
-        table._store.reserve(saved["size"])
+        table.store.step = saved["step"]
+        table.store.reserve(saved["size"])
         return table
 
-    @property
-    def record_width(self) -> int:
-        return self._store.width
-
     def read_records(self, ids: np.ndarray) -> np.ndarray:
-        return self._read(ids, self._store.width)
+        return self._read(ids, self.store.layout.width)
 
     def write_records(self, ids: np.ndarray, records: np.ndarray) -> None:
-        records = as_floats("records", records, (len(ids), self._store.width))
+        records = as_floats("records", records, (len(ids), self.store.layout.width))
         with self.locks.changes, self.locks.rows:
-            self._store.assign(self._fresh(), None, ids, records)
-
-    @contextlib.contextmanager
-    def editing(self, ids: np.ndarray, steps: int) -> Iterator[np.ndarray]:
-        """Lend out the records of distinct ids for ``steps`` optimizer steps. Without an error, they are kept."""
-        records = np.empty((len(ids), self._store.width), np.float32)
-        with self.locks.changes:
-            addresses = self._store.read(self._fresh(), ids, records)
-            yield records
-            with self.locks.rows:
-                self._store.write_back(self._fresh(), ids, addresses, records)
-                self._store.step += steps
+            self.store.assign(None, ids, records)
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self.locks.changes:
@@ -277,50 +254,18 @@ class Table:
     def _read(self, ids: np.ndarray, width: int) -> np.ndarray:
         out = empty_rows(ids.size, width)
         with self.locks.rows:
-            self._store.read(self._fresh(), ids.ravel(), out)
+            self.store.read(ids.ravel(), out)
         return out.reshape(*ids.shape, width)
 
     def _step(self, ids: np.ndarray, grads: np.ndarray, *bags: np.ndarray) -> None:
         with self.locks.changes, self.locks.rows:
-            if self._store.update(self._fresh(), self._optimizer.rule(self.step + 1), ids, grads, *bags):
+            if self.store.update(self._optimizer.rule(self.step + 1), ids, grads, *bags):
                 return
         worst = np.abs(grads).max()
         raise ValueError(
             f"grads must be finite, and each id's sum below {MAX_GRADIENT_NORM:g} in norm, got {worst:g}. "
             "The table is unchanged. Lower the learning rate or clip the gradients."
         )
-
-    def _slot_of(self, records: np.ndarray, slot: Slot) -> np.ndarray:
-        part = self.record_parts[slot.name]
-        return records[..., part.start if slot.per_row else part]
-
-    def _join(self, rows: np.ndarray, slots: Mapping[str, ArrayLike]) -> np.ndarray:
-        names = [slot.name for slot in self._optimizer.slots()]
-        if not isinstance(slots, Mapping) or set(slots) != set(names):
-            got = list(slots) if isinstance(slots, Mapping) else type(slots).__name__
-            raise ValueError(f"slots must be a dict with exactly the keys {names}, got {got}.")
-        records = np.empty((*rows.shape[:-1], self._store.width), np.float32)
-        records[..., : self.dim] = rows
-        for slot in self._optimizer.slots():
-            column = self._slot_of(records, slot)
-            column[...] = as_finite(f"slot {slot.name!r}", slots[slot.name], column.shape, signed=slot.signed)
-        return records
-
-    def _fresh(self) -> Fresh:
-        """What kernels need to write an initial record, which follows the optimizer's settings."""
-        optimizer = self._optimizer
-        if vars(optimizer) != self._fresh_for[0]:
-            template = np.full(self._store.width, self._quantiles[0])
-            for slot in optimizer.slots():
-                template[self.record_parts[slot.name]] = slot.initial
-            # No l1 offset here, so that FTRL can still prune a rare id.
-            linear = (
-                (2 * self.dim, -optimizer.initial_curvature()) if isinstance(optimizer, Ftrl) else (0, 0.0)
-            )
-            quantiles = self._quantiles if len(self._quantiles) > 1 else self._quantiles[:0]
-            seed = (self._seed + 2**63) % 2**64 - 2**63
-            self._fresh_for = dict(vars(optimizer)), (seed, quantiles, template, *linear)
-        return self._fresh_for[1]
 
 
 def _whole(name: str, value: int, low: int, high: int) -> int:

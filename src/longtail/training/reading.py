@@ -13,7 +13,7 @@ from longtail.kernels.threads import get_num_threads
 from longtail.models.features import Block, make_block
 from longtail.training.reporter import Reporter
 
-_VALUES_PER_BLOCK = 1 << 20
+_VALUES_PER_BLOCK = 1 << 21
 
 
 def read_pieces(schema: Schema, files: Files, *, labelled: bool) -> Iterator[Piece]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from longtail.data.pipeline import parallel_map
 from longtail.models.features import Block
-from longtail.models.linear import Diverged, Linear, Records
+from longtail.models.linear import Diverged, Linear
 from longtail.models.priors import estimate_precisions
 from longtail.optimizers import Ftrl, Optimizer
 from longtail.training.metrics import Metrics, Tally
@@ -120,7 +120,7 @@ def _folds(block: Block, seed: int) -> list[Split]:
 class _Fit(NamedTuple):
     rows: Block
     held: Block
-    records: Records
+    records: np.ndarray
     optimizers: list[Optimizer]
     plan: Plan
 

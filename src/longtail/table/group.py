@@ -1,0 +1,52 @@
+"""Whole records of many tables at once, for a model that takes its steps outside them."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from longtail.kernels import groups
+from longtail.kernels.threads import run_tasks
+from longtail.table.locks import holding
+from longtail.table.table import Table
+
+_IDS_PER_THREAD = 4096
+
+
+class Group:
+    """Tables whose records are equally wide. Table ``t`` gets ``ids[starts[t]:starts[t + 1]]``."""
+
+    def __init__(self, tables: Sequence[Table]) -> None:
+        self._stores, self._locks = [table.store for table in tables], [table.locks for table in tables]
+        (self._width,) = {store.layout.width for store in self._stores}
+
+    def read(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        with holding(self._locks, changes=False):
+            return self._read(ids, starts)[0]
+
+    @contextlib.contextmanager
+    def editing(self, ids: np.ndarray, starts: np.ndarray, steps: int) -> Iterator[np.ndarray]:
+        """Lend out records for ``steps`` optimizer steps, and keep them unless an error is raised.
+
+        A table's ids must be distinct.
+        """
+        with holding(self._locks, rows=False):
+            values, addresses, new = self._read(ids, starts)
+            yield values
+            with holding(self._locks, changes=False):
+                spare = [
+                    store.make_room(count) for store, count in zip(self._stores, new.tolist(), strict=True)
+                ]
+                arrays = (ids.copy(), addresses, values, new, np.concatenate(spare))
+                self._run(groups.write_tables, starts, *arrays, steps)
+
+    def _read(self, ids: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        values, addresses = np.empty((len(ids), self._width), np.float32), np.empty(len(ids), np.int64)
+        new = np.empty(len(self._stores), np.int64)
+        self._run(groups.read_tables, starts, ids, addresses, values, new)
+        return values, addresses, new
+
+    def _run(self, kernel: groups.Kernel, starts: np.ndarray, ids: np.ndarray, *args: object) -> None:
+        handles = np.array([store.handle() for store in self._stores], np.int64)
+        width = min(len(handles), 1 + len(ids) // _IDS_PER_THREAD)
+        run_tasks(kernel, len(handles), handles, starts, ids, *args, width=width)
