@@ -1,7 +1,13 @@
 """Views between NumPy and Arrow. PyArrow's own conversions first import pandas, which takes half a second."""
 
+import ctypes
+
 import numpy as np
 import pyarrow as pa
+
+_open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def to_arrow(values: np.ndarray) -> pa.Array:
@@ -17,3 +23,9 @@ def to_numpy(values: pa.Array, dtype: type) -> np.ndarray:
 def to_mask(flags: pa.Array) -> np.ndarray:
     bits = np.unpackbits(np.frombuffer(flags.buffers()[1] or b"", np.uint8), bitorder="little")
     return bits[flags.offset : flags.offset + len(flags)].view(bool)
+
+
+def exported(table: pa.Table) -> tuple[np.ndarray, list[object]]:
+    """The address of each record batch's ArrowArray, and what must be kept alive while they are used."""
+    capsules = [batch.__arrow_c_array__()[1] for batch in table.to_batches()]
+    return np.array([_open_capsule(capsule, b"arrow_array") for capsule in capsules], np.int64), capsules

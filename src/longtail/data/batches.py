@@ -1,7 +1,7 @@
 """Rows as the arrays that models take: keys, numbers, labels and weights."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +12,7 @@ from longtail.data.keys import BadValue, keys_and_forms
 from longtail.data.labels import read_targets, read_weights
 from longtail.data.numbers import check_finite, numbers_from_keys, strict_numbers
 from longtail.data.schema import BOTH, ID, NUMBER, Schema
-from longtail.kernels.text import MISSING_KEY, TEXT
+from longtail.kernels.text import MISSING_KEY
 
 _ARRAYS = ("keys", "numbers", "labels", "weights")
 
@@ -37,15 +37,9 @@ class Batch:
         )
 
 
-def join(batches: list[Batch], most: int | None = None) -> Batch:
-    """A new batch of at most ``most`` rows, which owns its arrays."""
-    batches = batches if most is None else next(regroup(batches, most))
-    arrays = {name: np.concatenate([getattr(batch, name) for batch in batches], axis=-1) for name in _ARRAYS}
-    return Batch(
-        **{name: np.ascontiguousarray(array) for name, array in arrays.items()},
-        share=batches[-1].share,
-        texts={},
-    )
+def joined(batches: Sequence[Batch], name: str) -> np.ndarray:
+    """One of the arrays, over all the batches."""
+    return np.ascontiguousarray(np.concatenate([getattr(batch, name) for batch in batches], axis=-1))
 
 
 def regroup(batches: Iterable[Batch], rows: int, skip: int = 0) -> Iterator[list[Batch]]:
@@ -66,20 +60,20 @@ def regroup(batches: Iterable[Batch], rows: int, skip: int = 0) -> Iterator[list
 
 def encode_features(schema: Schema, table: pa.Table) -> Batch:
     """Any thread may run this. Labels are left at 0 and weights at 1."""
-    rows, columns = len(table), dict(zip(table.column_names, table.columns, strict=True))
     both, plain = ([column.name for column in schema.of_kind(kind)] for kind in (BOTH, NUMBER))
-    keys, forms = keys_and_forms(
-        {column.name: columns[column.name] for column in schema.of_kind(BOTH, ID)}, rows
-    )
-    numbers, others = numbers_from_keys([columns[name] for name in both], keys, forms)
-    for i in np.flatnonzero((forms[: len(both)] == TEXT).any(axis=1)):  # Integers are finite.
-        check_finite(both[i], columns[both[i]], numbers[i], _advice(both[i]))
+    keyed = table.select([column.name for column in schema.of_kind(BOTH, ID)])
+    keys, forms = keys_and_forms(keyed)
+    numbers, others = numbers_from_keys(keyed, len(both), keys, forms)
+    for i in others:
+        check_finite(both[i], keyed[i], numbers[i], _advice(both[i]))
     if plain:
         numbers = np.concatenate(
-            [numbers, [strict_numbers(name, columns[name], _advice(name)) for name in plain]]
+            [numbers, [strict_numbers(name, table[name], _advice(name)) for name in plain]]
         )
-    texts = {name: found for name, found in zip(both, others, strict=True) if len(found)}
-    return Batch(keys, numbers, np.zeros(rows, np.float32), np.ones(rows, np.float32), texts=texts)
+    texts = {both[i]: rows for i, rows in others.items() if len(rows)}
+    return Batch(
+        keys, numbers, np.zeros(len(table), np.float32), np.ones(len(table), np.float32), texts=texts
+    )
 
 
 def _advice(name: str) -> str:

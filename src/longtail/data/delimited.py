@@ -18,7 +18,7 @@ from longtail.data.names import Names, folded
 from longtail.data.numbers import NUMBER_TEXT
 from longtail.data.source import BadRow, Chunk, Expected
 from longtail.errors import DataError
-from longtail.kernels.text import last_row_end
+from longtail.kernels.lines import whole_rows
 
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
 LONGEST_ROW = 16 << 20  # Bytes.
@@ -64,68 +64,62 @@ class Delimited:
             yield raw, pa.input_stream(raw, COMPRESSIONS.get(self.path.suffix.lower()))
 
     def chunks(self, columns: dict[str, int]) -> Iterator[Callable[[], Chunk]]:
+        kept = {position: name for name, position in columns.items()}
+        names = [kept.get(position, f"\0{position}") for position in range(len(self.names.all))]
         # Every value is read as bytes: what it means must not depend on the chunk that it falls in.
-        wanted = [str(position) for position in columns.values()]
-        options = pcsv.ConvertOptions(
-            column_types=dict.fromkeys(wanted, pa.binary()), include_columns=wanted, null_values=[]
-        )
+        types = dict.fromkeys(columns, pa.binary())
+        converting = pcsv.ConvertOptions(column_types=types, include_columns=list(columns), null_values=[])
         with self._open() as (raw, stream):
             stream.read(self._start)
-            size, rest = raw.size(), b""
+            size, rest = raw.size(), np.empty(0, np.uint8)
             while True:
-                text = bytearray(len(rest) + _CHUNK_BYTES)
+                text = np.empty(len(rest) + _CHUNK_BYTES, np.uint8)
                 text[: len(rest)] = rest
-                count = stream.readinto(memoryview(text)[len(rest) :])
-                del text[len(rest) + count :]
-                if not text:
+                count = stream.readinto(text[len(rest) :])
+                if not count and not len(rest):
                     return
-                if not count and not text.endswith(b"\n"):
-                    text += b"\n"
-                quoted = b'"' in text
-                end = self._whole_rows(text, quoted)
-                rest = bytes(text[end:])
+                if not count:
+                    text[len(rest)] = ord("\n")  # The last row may lack one.
+                text = text[: len(rest) + max(count, 1)]
+                end, lines, quoted = whole_rows(text, ord(self._delimiter))
+                rest = text[end:]
                 if end:
-                    yield functools.partial(
-                        self._parse, memoryview(text)[:end], quoted, options, list(columns), raw.tell() / size
-                    )
+                    parse = functools.partial(self._parse, text[:end], quoted, names, converting)
+                    yield functools.partial(self._chunk, parse, text[:end], lines, raw.tell() / size)
                 elif not count or len(rest) > LONGEST_ROW:
                     yield functools.partial(_refuse_endless_row, quoted)
                     return
 
-    def _whole_rows(self, text: bytearray, quoted: bool) -> int:
-        limit = len(text) - text.endswith(b"\r")  # Its line feed may be the next byte.
-        if quoted:
-            return last_row_end(np.frombuffer(text, np.uint8)[:limit], ord(self._delimiter))
-        return text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, limit) + 1
+    def _chunk(self, parse: Callable[[], pa.Table], text: np.ndarray, lines: int, share: float) -> Chunk:
+        table = parse()
+        return Chunk(
+            table, share, lines, None if lines == len(table) else functools.partial(self._line_of, text)
+        )
 
     def _parse(
-        self, text: memoryview, quoted: bool, options: pcsv.ConvertOptions, names: list[str], share: float
-    ) -> Chunk:
-        count = len(self.names.all)
-        reading = pcsv.ReadOptions(
-            use_threads=False, block_size=_BLOCK_BYTES, column_names=list(map(str, range(count)))
-        )
+        self, text: np.ndarray, quoted: bool, names: list[str], converting: pcsv.ConvertOptions
+    ) -> pa.Table:
+        reading = pcsv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES, column_names=names)
         parsing = pcsv.ParseOptions(
             delimiter=self._delimiter,
             quote_char='"' if quoted else False,
             newlines_in_values=quoted,
-            ignore_empty_lines=count > 1,  # In a single column, an empty line is a missing value.
+            ignore_empty_lines=len(names) > 1,  # In a single column, an empty line is a missing value.
         )
         try:
-            table = pcsv.read_csv(pa.BufferReader(text), reading, parsing, options)
+            return pcsv.read_csv(pa.BufferReader(text), reading, parsing, converting)
         except pa.ArrowInvalid:
             self._find_bad_row(text)
-            reading.block_size = len(text) + 1  # A row may be longer than a block.
-            parsing.invalid_row_handler = lambda row: "error" if row.text.strip(" \t") else "skip"
-            table = pcsv.read_csv(pa.BufferReader(text), reading, parsing, options)
-        codes = np.frombuffer(text, np.uint8)
-        lines = int(np.count_nonzero(codes == codes[-1]))
-        line_of = None if lines == len(table) else functools.partial(self._line_of, text)
-        return Chunk(table.combine_chunks().rename_columns(names), share, lines, line_of)
+        # So it was a line of blanks, or a row longer than a block.
+        reading.block_size = len(text) + 1
+        parsing.invalid_row_handler = lambda row: "error" if row.text.strip(" \t") else "skip"
+        return pcsv.read_csv(pa.BufferReader(text), reading, parsing, converting)
 
-    def _rows(self, text: memoryview) -> Iterator[tuple[int, list[str]]]:
+    def _rows(self, text: np.ndarray) -> Iterator[tuple[int, list[str]]]:
         """Each row with its line, the slow way, for messages."""
-        reader = csv.reader(io.StringIO(str(text, "latin-1"), newline=""), delimiter=self._delimiter)
+        reader = csv.reader(
+            io.StringIO(text.tobytes().decode("latin-1"), newline=""), delimiter=self._delimiter
+        )
         line, count = 0, len(self.names.all)
         for fields in reader:
             is_blank = not self._delimiter.join(fields).strip(" \t")
@@ -133,10 +127,10 @@ class Delimited:
                 yield line, fields or [""]
             line = reader.line_num
 
-    def _line_of(self, text: memoryview, row: int) -> int:
+    def _line_of(self, text: np.ndarray, row: int) -> int:
         return next(itertools.islice(self._rows(text), row, None))[0]
 
-    def _find_bad_row(self, text: memoryview) -> None:
+    def _find_bad_row(self, text: np.ndarray) -> None:
         for row, (line, fields) in enumerate(self._rows(text)):
             if len(fields) != len(self.names.all):
                 model = "the header" if self.has_header else "the first row"

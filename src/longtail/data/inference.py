@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from longtail.data.files import Piece
-from longtail.data.keys import as_text, keys_and_forms, whole
+from longtail.data.keys import as_text, column_keys, whole
 from longtail.data.numbers import MISSING_TEXT, NUMBER_TEXT, read_numbers
 from longtail.data.schema import BOTH, ID, NUMBER, Column, Scale
 
@@ -46,7 +46,7 @@ def _is_plainly_text(values: pa.Array) -> bool:
 
 
 def _is_mostly_text(values: pa.Array, numbers: np.ndarray, others: np.ndarray) -> bool:
-    distinct_texts = len(np.unique(keys_and_forms({"": values}, len(values))[0][0, others]))
+    distinct_texts = len(np.unique(column_keys(values)[0][0, others]))
     distinct_numbers = len(np.unique(numbers[~np.isnan(numbers)]))
     return distinct_numbers < _NUMBERS_AMONG_VALUES * (distinct_numbers + distinct_texts)
 

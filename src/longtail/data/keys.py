@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from longtail._arrow import to_arrow, to_mask, to_numpy
+from longtail._arrow import exported, to_arrow, to_mask, to_numpy
 from longtail.kernels import text
 from longtail.kernels.grouping import SEEN_PER_ID, number_each_row
 from longtail.kernels.text import INTEGER, MISSING, MISSING_KEY, TEXT
@@ -43,7 +43,7 @@ def hash_ids(values: Any) -> np.ndarray:
             column = pa.chunked_array([as_text(pa.array([_plain(value)])) for value in flat], pa.binary())
     if pa.types.is_nested(column.type):
         raise TypeError(f"hash_ids takes strings, bytes and numbers, got {column.type}.")
-    return keys_and_forms({"values": column}, len(column))[0].reshape(shape)
+    return column_keys(column)[0].reshape(shape)
 
 
 def _plain(value: Any) -> Any:
@@ -77,34 +77,56 @@ def shown(column: pa.Array | pa.ChunkedArray, row: int) -> str:
     return (as_text(column[row : row + 1])[0].as_py() or b"").decode(errors="replace").strip()
 
 
-def keys_and_forms(columns: dict[str, Any], rows: int) -> tuple[np.ndarray, np.ndarray]:
+def keys_and_forms(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
     """For each column, each value's key and whether it is ``MISSING``, an ``INTEGER`` or ``TEXT``."""
-    keys, forms = np.empty((len(columns), rows), np.int64), np.empty((len(columns), rows), np.uint8)
-    arrays, texts = [whole(column) for column in columns.values()], {}
-    for i, (name, array) in enumerate(zip(columns, arrays, strict=True)):
-        if pa.types.is_integer(array.type):
-            unsigned = array.type == pa.uint64()
-            keys[i] = to_numpy(
-                array if unsigned or array.type == pa.int64() else array.cast(pa.int64()), np.int64
-            )
-            forms[i] = np.where(keys[i] < 0, TEXT, INTEGER) if unsigned else INTEGER
-        elif pa.types.is_floating(array.type):
-            _float_keys(name, array, keys[i], forms[i])
-        else:
-            texts[i] = as_text(array)
-    _hash(texts, keys, forms)
-    for i, array in enumerate(arrays):
-        if array.null_count:
-            nulls = to_mask(array.is_null())
-            keys[i, nulls], forms[i, nulls] = MISSING_KEY, MISSING
+    shape = table.num_columns, table.num_rows
+    keys, forms, kinds = np.empty(shape, np.int64), np.empty(shape, np.uint8), table.schema.types
+    places = list(range(len(kinds)))
+    if set(kinds) != {
+        pa.binary()
+    }:  # Delimited files skip this, and with it all work in Python for each column.
+        texts = {}
+        for i, (name, array) in enumerate(zip(table.column_names, map(whole, table.columns), strict=True)):
+            if pa.types.is_integer(array.type):
+                _integer_keys(array, keys[i], forms[i])
+            elif pa.types.is_floating(array.type):
+                _float_keys(name, array, keys[i], forms[i])
+            else:
+                texts[i] = as_text(array)
+        places, table = list(texts), pa.table(list(texts.values()), names=list(map(str, texts)))
+    if places:
+        batches, _alive = exported(table)
+        text.hash_columns(batches, np.array(places), keys, forms)
     return keys, forms
 
 
-def number_keys(keys: np.ndarray, numbers: np.ndarray) -> list[int]:
-    """In each row of ``keys``, number the distinct ones and move them to the front. Return their counts."""
-    counts, seen = np.empty(len(keys), np.int64), np.empty(SEEN_PER_ID * keys.shape[1], np.uint32)
-    number_each_row(keys, _SALT, seen, numbers, counts)
-    return counts.tolist()
+def column_keys(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """``keys_and_forms`` for a table of one column."""
+    return keys_and_forms(pa.table([column], names=["values"]))
+
+
+def number_keys(pieces: Sequence[np.ndarray], numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct keys in each row of matrices that stand side by side.
+
+    Return those of each row in turn, and where each row's start.
+    """
+    rows, columns = len(pieces[0]), numbers.shape[1]
+    distinct, seen = np.empty(rows * columns, np.int64), np.empty(SEEN_PER_ID * columns, np.uint32)
+    pieces = [
+        piece if piece.strides[1] == piece.itemsize else np.ascontiguousarray(piece) for piece in pieces
+    ]
+    layouts = np.array([(piece.ctypes.data, piece.strides[0], piece.shape[1]) for piece in pieces], np.int64)
+    starts = np.zeros(rows + 1, np.int64)
+    number_each_row(layouts, _SALT, seen, numbers, distinct, starts)
+    return distinct[: starts[-1]].copy(), starts
+
+
+def _integer_keys(array: pa.Array, keys: np.ndarray, forms: np.ndarray) -> None:
+    keys[:] = to_numpy(array if array.type.bit_width == 64 else array.cast(pa.int64()), np.int64)
+    forms[:] = np.where(keys < 0, TEXT, INTEGER) if array.type == pa.uint64() else INTEGER
+    if array.null_count:
+        nulls = to_mask(array.is_null())
+        keys[nulls], forms[nulls] = MISSING_KEY, MISSING
 
 
 def floats(array: pa.Array) -> np.ndarray:
@@ -123,17 +145,5 @@ def _float_keys(name: str, array: pa.Array, keys: np.ndarray, forms: np.ndarray)
     missing = np.isnan(values)
     keys[missing], forms[missing] = MISSING_KEY, MISSING
     if len(rest := np.flatnonzero(~(is_whole | missing))):
-        hashed = keys_and_forms({name: as_text(array.take(to_arrow(rest)))}, len(rest))[0]
+        hashed = column_keys(as_text(array.take(to_arrow(rest))))[0]
         keys[rest], forms[rest] = hashed[0], TEXT
-
-
-def _hash(texts: dict[int, pa.Array], keys: np.ndarray, forms: np.ndarray) -> None:
-    if texts and keys.size:
-        text.hash_columns(
-            np.array([(i, *_addresses(array)) for i, array in texts.items()], np.int64), keys, forms
-        )
-
-
-def _addresses(array: pa.Array) -> Sequence[int]:
-    _, offsets, data = array.buffers()
-    return offsets.address + 4 * array.offset, data.address if data else 0

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from longtail.data.keys import BadValue, as_text, keys_and_forms, number_keys, shown
+from longtail.data.keys import BadValue, as_text, column_keys, number_keys, shown
 from longtail.data.numbers import strict_numbers
 from longtail.errors import LongtailError
 
@@ -32,10 +32,9 @@ def canonical(value: str) -> str:
 
 def _distinct(column: Any) -> tuple[Iterator[str], np.ndarray]:
     """The column's values in order of appearance, and which of them each row holds."""
-    column = as_text(column)
-    keys = keys_and_forms({"": column}, len(column))[0]
-    codes, rows = np.empty(keys.shape, np.uint32), np.arange(len(column))
-    first_rows = np.empty(number_keys(keys, codes)[0], np.int64)
+    column, rows = as_text(column), np.arange(len(column))
+    codes = np.empty((1, len(column)), np.uint32)
+    first_rows = np.empty(len(number_keys(column_keys(column)[:1], codes)[0]), np.int64)
     first_rows[codes[0, ::-1]] = rows[::-1]
     return (shown(column, row) for row in first_rows.tolist()), codes[0]
 
@@ -91,7 +90,7 @@ class Classes:
             if (meaning := self._meaning(value)) is None:
                 raise BadValue(name, (codes == i).argmax(), self._third_value(value))
             meanings.append(meaning)
-        return np.array(meanings, np.float32)[codes]
+        return np.array(meanings, np.float32).take(codes)
 
     def _meaning(self, value: str) -> float | None:
         key = canonical(value)

@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from longtail._arrow import to_arrow, to_mask
-from longtail.data.keys import BadValue, as_text, floats, keys_and_forms, shown, whole
+from longtail.data.keys import BadValue, as_text, column_keys, floats, shown, whole
 from longtail.kernels.text import TEXT, integers_as_numbers
 
 NUMBER_TEXT = re.compile(r"(?i)^[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$")
 # Missing among numbers. Among ids only the first two are, for there "NA" may be Namibia.
 MISSING_TEXT = re.compile(r"(?i)^(nan|null|na|n/a|#n/a|<na>|none|-nan|\?|-|\\N)$")
+_NO_ROWS = np.empty(0, np.int64)
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -20,21 +21,23 @@ def read_numbers(column: Any) -> tuple[np.ndarray, np.ndarray]:
     """The column's numbers, NaN where there is none, and the rows that hold other text."""
     array = whole(column)
     if pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
-        return floats(array).copy(), np.empty(0, np.int64)
-    numbers, others = numbers_from_keys([array], *keys_and_forms({"": array}, len(array)))
-    return numbers[0], others[0]
+        return floats(array).copy(), _NO_ROWS
+    numbers, others = numbers_from_keys(pa.table([array], names=[""]), 1, *column_keys(array))
+    return numbers[0], others.get(0, _NO_ROWS)
 
 
 def numbers_from_keys(
-    columns: list[Any], keys: np.ndarray, forms: np.ndarray
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """``read_numbers`` for several columns whose keys are known, which settles the integers."""
-    numbers, texts = np.empty((len(columns), keys.shape[1])), np.empty(len(columns), np.int64)
+    table: pa.Table, count: int, keys: np.ndarray, forms: np.ndarray
+) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    """``read_numbers`` for the first ``count`` columns, whose keys already settle the integers.
+
+    Only a column that holds more than integers has an entry for its rows of other text.
+    """
+    numbers, texts, others = np.empty((count, len(table))), np.empty(count, np.int64), {}
     integers_as_numbers(keys, forms, numbers, texts)
-    others = [np.empty(0, np.int64)] * len(columns)
-    for i in np.flatnonzero(texts):
+    for i in np.flatnonzero(texts).tolist():
         rows = np.flatnonzero(forms[i] == TEXT)
-        numbers[i, rows], is_other = _parse(as_text(whole(columns[i]).take(to_arrow(rows))))
+        numbers[i, rows], is_other = _parse(as_text(whole(table[i]).take(to_arrow(rows))))
         others[i] = rows[is_other]
     return numbers, others
 

@@ -80,8 +80,17 @@ def number_distinct(keys: np.ndarray, salt: int, seen: np.ndarray, numbers: np.n
 
 @kernel
 def number_each_row(
-    keys: np.ndarray, salt: int, seen: np.ndarray, numbers: np.ndarray, counts: np.ndarray
+    pieces: np.ndarray,
+    salt: int,
+    seen: np.ndarray,
+    numbers: np.ndarray,
+    distinct: np.ndarray,
+    starts: np.ndarray,
 ) -> None:
-    """``number_distinct`` on each row of ``keys``."""
-    for row in range(len(keys)):
-        counts[row] = number_distinct(keys[row], salt, seen, numbers[row])
+    """``number_distinct`` on each row of some matrices side by side, each an address, a stride and a width."""
+    for row in range(len(starts) - 1):
+        end = starts[row]
+        for address, stride, width in pieces:
+            copy_bytes(address_of(distinct) + 8 * end, address + row * stride, 8 * width)
+            end += width
+        starts[row + 1] = starts[row] + number_distinct(distinct[starts[row] : end], salt, seen, numbers[row])

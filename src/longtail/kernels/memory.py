@@ -83,16 +83,30 @@ def prefetch(typing: Any, address: Any) -> Any:
     return types.void(types.int64), emit
 
 
+def _comparison(bits: int, count: int) -> Callable[[int, int], int]:
+    @intrinsic
+    def compare(typing: Any, address: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            element = ir.IntType(bits)
+            values = builder.load(
+                builder.inttoptr(args[0], ir.VectorType(element, count).as_pointer()), align=1
+            )
+            equal = builder.icmp_signed("==", values, repeat(builder, builder.trunc(args[1], element), count))
+            return builder.zext(builder.bitcast(equal, ir.IntType(count)), _I64)
+
+        return types.int64(types.int64, types.int64), emit
+
+    return compare
+
+
+# Compare all the values at an address with one. Bit i of the result is for the i-th.
+equal_of_four = _comparison(64, 4)
+equal_of_32_bytes = _comparison(8, 32)
+
+
 @intrinsic
-def equal_of_four(typing: Any, address: Any, value: Any) -> Any:
-    """Compare four aligned int64 with ``value`` at once. Bit ``i`` of the result is for the ``i``-th."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        four = builder.load(builder.inttoptr(args[0], ir.VectorType(_I64, 4).as_pointer()), align=32)
-        equal = builder.icmp_signed("==", four, repeat(builder, args[1], 4))
-        return builder.zext(builder.bitcast(equal, ir.IntType(4)), _I64)
-
-    return types.int64(types.int64, types.int64), emit
+def count_bits(typing: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
 @intrinsic

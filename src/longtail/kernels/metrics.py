@@ -20,7 +20,7 @@ def add_binary(
         score = np.float64(scores[i])
         odds = math.exp(-abs(score))
         weight += weights[i]
-        loss += weights[i] * (math.log1p(odds) + max(score, 0.0) - score * labels[i])
+        loss += weights[i] * (math.log(1 + odds) + max(score, 0.0) - score * labels[i])
         positives += weights[i] * labels[i]
         predicted += weights[i] * (1.0 if score > 0 else odds) / (1 + odds)
     for i in range(len(scores)):  # A loop of its own, so that its cache misses overlap.

@@ -4,10 +4,11 @@ import numpy as np
 
 from longtail.kernels.hashing import GOLDEN, mix
 from longtail.kernels.jit import inline, kernel
-from longtail.kernels.memory import bytes_at, offsets_at, read_like
+from longtail.kernels.memory import address_of, bytes_at, equal_of_32_bytes, ints_at, offsets_at, read_like
 
 MISSING_KEY = -0x5B1E_7A93_C4D0_F269  # Arbitrary: no likelier to be an id than any string's hash.
 MISSING, INTEGER, TEXT, _UNDECIDED = range(4)  # What a value turned out to be.
+_LENGTH, _OFFSET, _BUFFERS, _CHILDREN = 0, 2, 5, 6  # Fields of ArrowArray, in Arrow's C data interface.
 
 _U = np.uint64
 _ONES = 0x0101010101010101
@@ -105,24 +106,37 @@ def _short_key(word: np.uint64, length: int) -> tuple[int | np.int64, int]:
     return MISSING_KEY if length == 0 else key, MISSING if length == 0 else _UNDECIDED if length > 8 else form
 
 
+@inline
+def _hash_column(array: int, keys: np.ndarray, forms: np.ndarray) -> None:
+    first, buffers, count = ints_at(array)[_OFFSET], ints_at(ints_at(array)[_BUFFERS]), len(keys)
+    valid, offsets, data = buffers[0], offsets_at(buffers[1] + 4 * first), buffers[2]
+    safe = count  # Eight bytes can be read from the start of each value before this one.
+    while safe > 0 and offsets[safe - 1] + 8 > offsets[count]:
+        safe -= 1
+        forms[safe] = _UNDECIDED
+    for i in range(safe):
+        keys[i] = read_like(data + offsets[i], np.int64(0))
+    for i in range(safe):
+        keys[i], forms[i] = _short_key(_U(keys[i]), offsets[i + 1] - offsets[i])
+    for start in range(0, count, 32):
+        if start + 32 > count or equal_of_32_bytes(address_of(forms) + start, _UNDECIDED):
+            for i in range(start, min(start + 32, count)):
+                if forms[i] == _UNDECIDED:
+                    keys[i], forms[i] = _key(data + offsets[i], data + offsets[i + 1])
+    for i in range(count if valid else 0):
+        if not bytes_at(valid)[(first + i) >> 3] >> ((first + i) & 7) & 1:
+            keys[i], forms[i] = MISSING_KEY, MISSING
+
+
 @kernel
-def hash_columns(columns: np.ndarray, keys: np.ndarray, forms: np.ndarray) -> None:
-    """Each row of ``columns`` is a row of the outputs, and the addresses of Arrow's offsets and bytes."""
-    count = keys.shape[1]
-    for column in range(len(columns)):
-        own_keys, own_forms = keys[columns[column, 0]], forms[columns[column, 0]]
-        offsets, data = offsets_at(columns[column, 1]), columns[column, 2]
-        safe = count  # Eight bytes can be read from the start of each value before this one.
-        while safe > 0 and offsets[safe - 1] + 8 > offsets[count]:
-            safe -= 1
-            own_forms[safe] = _UNDECIDED
-        for i in range(safe):
-            own_keys[i] = read_like(data + offsets[i], np.int64(0))
-        for i in range(safe):
-            own_keys[i], own_forms[i] = _short_key(_U(own_keys[i]), offsets[i + 1] - offsets[i])
-        for i in range(count):
-            if own_forms[i] == _UNDECIDED:
-                own_keys[i], own_forms[i] = _key(data + offsets[i], data + offsets[i + 1])
+def hash_columns(batches: np.ndarray, places: np.ndarray, keys: np.ndarray, forms: np.ndarray) -> None:
+    """Hash record batches of binary columns, given as addresses, into the rows ``places`` of the outputs."""
+    start = 0
+    for batch in batches:
+        end, columns = start + ints_at(batch)[_LENGTH], ints_at(ints_at(batch)[_CHILDREN])
+        for column in range(len(places) if end > start else 0):
+            _hash_column(columns[column], keys[places[column], start:end], forms[places[column], start:end])
+        start = end
 
 
 @kernel
@@ -140,17 +154,3 @@ def integers_as_numbers(keys: np.ndarray, forms: np.ndarray, numbers: np.ndarray
 def cross(first: np.ndarray, second: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(out)):
         out[i] = mix(_U(mix(_U(first[i]) + GOLDEN)) ^ _U(second[i]))
-
-
-@kernel
-def last_row_end(text: np.ndarray, delimiter: int) -> int:
-    """Where the last whole row of delimited text ends, given that a quoted field may span lines."""
-    end, quoted, may_open = 0, False, True
-    for i in range(len(text)):
-        if text[i] == ord('"') and (quoted or may_open):
-            quoted, may_open = not quoted, True  # A doubled quote closes the field and opens it again.
-        elif not quoted:
-            ends_row = text[i] == ord("\n") or text[i] == ord("\r")
-            may_open = ends_row or text[i] == delimiter
-            end = i + 1 if ends_row else end
-    return end

@@ -1,12 +1,13 @@
 """The linear model's view of a batch: which weights each row uses."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from longtail.data.batches import Batch
+from longtail.data.batches import Batch, joined
 from longtail.data.keys import number_keys
 from longtail.data.schema import BOTH, ID, NUMBER, Schema
 from longtail.kernels.numbers import find_bins, standardize
@@ -63,47 +64,51 @@ class Block:
         return dataclasses.replace(self, **arrays)
 
 
-def bins_of(schema: Schema, batch: Batch, out: np.ndarray) -> None:
+def bins_of(schema: Schema, numbers: np.ndarray, out: np.ndarray) -> None:
     numeric = schema.of_kind(BOTH, NUMBER)
     most = max((len(column.edges) for column in numeric), default=0)
     edges = np.full((len(numeric), most + -most % 8), np.nan, np.float32)
     for row, column in zip(edges, numeric, strict=True):
         row[: len(column.edges)] = column.edges
-    find_bins(batch.numbers, edges, out)
+    find_bins(numbers, edges, out)
 
 
-def keys_of(schema: Schema, batch: Batch, bins: np.ndarray) -> np.ndarray:
+def with_crosses(schema: Schema, keys: np.ndarray, bins: np.ndarray) -> np.ndarray:
     """Each row's key in each feature of role "values" or "cross". A cross takes a plain number's bin."""
-    if not schema.crosses:
-        return batch.keys
     parts = {column.name: row for column, row in zip(schema.of_kind(BOTH, NUMBER), bins, strict=True)}
-    parts |= {column.name: row for column, row in zip(schema.of_kind(BOTH, ID), batch.keys, strict=True)}
-    crossed = np.array([parts[columns[0]] for columns in schema.crosses], np.int64)
-    for keys, columns in zip(crossed, schema.crosses, strict=True):
+    parts |= {column.name: row for column, row in zip(schema.of_kind(BOTH, ID), keys, strict=True)}
+    crossed = np.array([parts[columns[0]] for columns in schema.crosses], np.int64).reshape(-1, keys.shape[1])
+    for own, columns in zip(crossed, schema.crosses, strict=True):
         for name in columns[1:]:
-            cross(keys, np.asarray(parts[name], np.int64), keys)
-    return np.concatenate([batch.keys, crossed])
+            cross(own, np.asarray(parts[name], np.int64), own)
+    return np.concatenate([keys, crossed])
 
 
-def make_block(schema: Schema, batch: Batch) -> Block:
-    """Any thread may run this. It uses up the batch."""
-    rows, numeric = len(batch), schema.of_kind(BOTH, NUMBER)
-    keyed = len(batch.keys) + len(schema.crosses)
-    uses = np.empty((keyed + len(numeric), rows), np.uint32)
-    bins_of(schema, batch, uses[keyed:])
-    keys = keys_of(schema, batch, uses[keyed:])
-    counts = number_keys(keys, uses)
-    dense = _dense_terms(schema, batch)
-    distinct = [row[:count] for row, count in zip(keys, counts, strict=True)]
-    distinct += [np.arange(len(column.edges) + 2) for column in numeric] + [np.arange(len(dense))]
-    starts = np.cumsum([0, *map(len, distinct)])
-    return Block(np.concatenate(distinct), starts, uses, dense, batch.labels, batch.weights, batch.share)
+def make_block(schema: Schema, batches: Sequence[Batch]) -> Block:
+    """Any thread may run this."""
+    numbers, numeric = joined(batches, "numbers"), schema.of_kind(BOTH, NUMBER)
+    keyed = len(batches[0].keys) + len(schema.crosses)
+    uses = np.empty((keyed + len(numeric), numbers.shape[1]), np.uint32)
+    bins_of(schema, numbers, uses[keyed:])
+    pieces = [batch.keys for batch in batches]
+    if schema.crosses:
+        pieces = [with_crosses(schema, joined(batches, "keys"), uses[keyed:])]
+    keys, starts = number_keys(pieces, uses)
+    dense = _dense_terms(schema, numbers)
+    sizes = [*(len(column.edges) + 2 for column in numeric), len(dense)]  # These have all their keys, always.
+    keys, starts = (
+        np.concatenate([keys, *map(np.arange, sizes)]),
+        np.append(starts, len(keys) + np.cumsum(sizes)),
+    )
+    return Block(
+        keys, starts, uses, dense, joined(batches, "labels"), joined(batches, "weights"), batches[-1].share
+    )
 
 
-def _dense_terms(schema: Schema, batch: Batch) -> np.ndarray:
+def _dense_terms(schema: Schema, numbers: np.ndarray) -> np.ndarray:
     numeric = enumerate(schema.of_kind(BOTH, NUMBER))
     scales = [(i, *vars(scale).values()) for i, column in numeric for scale in column.scales]
-    terms = np.empty((1 + len(scales), len(batch)), np.float32)
+    terms = np.empty((1 + len(scales), numbers.shape[1]), np.float32)
     terms[0] = 1
-    standardize(batch.numbers, np.array(scales, np.float64).reshape(-1, 6), terms[1:])
+    standardize(numbers, np.array(scales, np.float64).reshape(-1, 6), terms[1:])
     return terms

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from longtail.data.batches import Batch, encode_features, join
+from longtail.data.batches import Batch, encode_features, joined, regroup
 from longtail.data.files import Files, Piece
 from longtail.data.schema import Schema
 from longtail.training import structure
@@ -30,7 +30,7 @@ def is_small(rows: int, schema: Schema) -> bool:
 class Intake:
     """Reads the input once, although the schema is known only after its first rows."""
 
-    first_rows: Batch  # Those that a new schema was inferred from.
+    first_rows: list[Batch]  # Those that a new schema was inferred from.
 
     def __init__(self, files: Files, schema: Schema, may_shuffle: bool) -> None:
         self._files, self._schema, self._schema_is_known = files, schema, False
@@ -57,8 +57,10 @@ class Intake:
         if not rows:
             raise no_rows(self._files)
         if infer:
-            self.first_rows = join(list(first), self.sample_rows)
-            structure.measure_targets(self._schema, self.first_rows.labels, self.first_rows.weights)
+            self.first_rows = next(regroup(first, self.sample_rows))
+            structure.measure_targets(
+                self._schema, *(joined(self.first_rows, name) for name in ("labels", "weights"))
+            )
         return itertools.chain(_drain(first), batches)
 
     def close(self) -> None:

@@ -4,7 +4,7 @@ import collections
 import functools
 from collections.abc import Iterable, Iterator
 
-from longtail.data.batches import Batch, add_targets, encode_features, join, regroup
+from longtail.data.batches import Batch, add_targets, encode_features, regroup
 from longtail.data.files import Files, Piece
 from longtail.data.keys import shown
 from longtail.data.pipeline import parallel_map
@@ -48,9 +48,7 @@ def to_blocks(
     fitting = _VALUES_PER_BLOCK // (len(schema.columns) + len(schema.crosses))
     rows = min(max(1 << fitting.bit_length(), 1024), 65_536)
     groups = regroup(batches, max(rows // batch_size, 1) * batch_size, skip)
-    return parallel_map(
-        lambda group: make_block(schema, join(group)), groups, most=-(-get_num_threads() // 4)
-    )
+    return parallel_map(functools.partial(make_block, schema), groups, most=-(-get_num_threads() // 4))
 
 
 def read_blocks(schema: Schema, files: Files, reporter: Reporter, *, labelled: bool) -> Iterator[Block]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from longtail import checkpoint
 from longtail.checkpoint import folder as folders
-from longtail.data.batches import Batch, join
+from longtail.data.batches import Batch
 from longtail.data.files import Files, fingerprint
 from longtail.data.names import Names
 from longtail.data.schema import Schema
@@ -81,7 +81,7 @@ def _train(request: Request, reporter: Reporter, stack: contextlib.ExitStack) ->
     keeper = Keeper(request.out, request.save_every)
     if data.is_small:
         rows = list(batches)
-        block = make_block(schema, join(rows))
+        block = make_block(schema, rows)
         _require_both_classes(trained, files, float(block.labels.mean()), is_new=not model.step)
         plan = progress.plan = progress.plan or tune(
             model, block, _together(schema, rows, valid), settings, reporter
@@ -174,7 +174,7 @@ def _together(schema: Schema, rows: list[Batch], valid: list[Batch]) -> Split | 
     """Training and validation rows as blocks that number their keys alike."""
     if not valid:
         return None
-    both, count = make_block(schema, join(rows + valid)), sum(map(len, rows))
+    both, count = make_block(schema, rows + valid), sum(map(len, rows))
     return both.take(np.arange(count)), both.take(np.arange(count, len(both)))
 
 

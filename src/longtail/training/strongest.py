@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from longtail.data.batches import encode_features, join
+from longtail.data.batches import encode_features, joined, regroup
 from longtail.data.files import Piece
 from longtail.data.keys import shown
 from longtail.data.schema import BOTH, NUMBER, Column
 from longtail.kernels.text import MISSING_KEY
-from longtail.models.features import Feature, bins_of, keys_of
+from longtail.models.features import Feature, bins_of, with_crosses
 from longtail.training.trained import Trained
 
 _SPELLINGS_KEPT = 200
@@ -23,12 +23,14 @@ _MISSING = "(missing)"
 
 def note_spellings(trained: Trained, pieces: list[Piece], rows: int) -> None:
     model, schema = trained.model, trained.model.schema
-    batch = join([encode_features(schema, piece.chunk.table) for piece in pieces], rows)
-    numeric = schema.of_kind(BOTH, NUMBER)
-    bins = np.empty((len(numeric), len(batch)), np.uint32)
-    bins_of(schema, batch, bins)
+    batches = next(regroup((encode_features(schema, piece.chunk.table) for piece in pieces), rows))
+    numeric, numbers = schema.of_kind(BOTH, NUMBER), joined(batches, "numbers")
+    bins = np.empty(numbers.shape, np.uint32)
+    bins_of(schema, numbers, bins)
     candidates: list[tuple[float, str, str, Any]] = []
-    for feature, keys in zip(model.features, keys_of(schema, batch, bins), strict=False):
+    for feature, keys in zip(
+        model.features, with_crosses(schema, joined(batches, "keys"), bins), strict=False
+    ):
         name, table = feature.table_name, model.tables[feature.table_name]
         known = trained.spellings.get(name, {})
         for key, weight in zip(
