@@ -71,7 +71,7 @@ class Files:
         """Read the named columns. ``convert`` runs on each chunk, on the thread that parsed it."""
         current, row, line, passed = -1, 0, 0, 0
         for file, source, chunk, converted in parallel_map(
-            functools.partial(_run, convert), in_background(self._jobs(columns)), spare=1
+            functools.partial(_run, convert), in_background(self._jobs(columns)), spare=4
         ):
             if file != current:
                 passed += sum(self._sizes[max(current, 0) : file])
