@@ -29,6 +29,5 @@ with tempfile.TemporaryDirectory() as scratch:
 print_header("Against", "longtail, k rows/s", "Vowpal Wabbit", "Ratio")
 for title, figure in (("text", "rows_per_s"), ("its cache", "cached_rows_per_s")):
     print_row(title, *compared(ours, [result[figure] for result in theirs], 1e3))
-print(
-    f"\nProgressive log loss: {json.loads(done.stdout)['log_loss']:.4f} against {theirs[0]['progressive_logloss']}"
-)
+loss = json.loads(done.stdout)["log_loss"]
+print(f"\nProgressive log loss: {loss:.4f} against {theirs[0]['progressive_logloss']}")

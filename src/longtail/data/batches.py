@@ -44,7 +44,8 @@ def joined(batches: Sequence[Batch], name: str) -> np.ndarray:
 
 def regroup(batches: Iterable[Batch], rows: int, skip: int = 0) -> Iterator[list[Batch]]:
     """Groups of exactly ``rows`` rows, but for the last, so results do not depend on how files were cut."""
-    group, needed = [], rows
+    group: list[Batch] = []
+    needed = rows
     for batch in batches:
         if skip:
             batch, skip = batch[skip:], max(skip - len(batch), 0)

@@ -37,7 +37,7 @@ class Delimited:
             head = stream.read(_HEAD_BYTES)
         if b"\0" in head[:1024]:
             raise DataError(
-                f"{path}: this is not UTF-8 text. Save it as UTF-8, or name it for its format (.parquet, .gz)."
+                f"{path}: not UTF-8 text. Save it as UTF-8, or name it for its format (.parquet, .gz)."
             )
         text = head.decode("utf-8-sig", "surrogateescape")
         self._delimiter = _sniff_delimiter(text.lstrip("\r\n ").partition("\n")[0].partition("\r")[0])

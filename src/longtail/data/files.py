@@ -108,7 +108,7 @@ class Files:
 def fingerprint(paths: Sequence[Path]) -> str:
     """Tells one input from another wherever it is stored, by each file's size and 4 MB spread over it."""
     digest = xxhash.xxh3_128()
-    for path in (file for path in paths for file in _files_in(path)):
+    for path in (file for given in paths for file in _files_in(given)):
         size = path.stat().st_size
         digest.update(size.to_bytes(8))
         with path.open("rb") as file:
@@ -171,7 +171,7 @@ def _files_in(path: Path) -> list[Path]:
 
 
 def _is_data(file: Path, folder: Path) -> bool:
-    """Leaves out what Spark and people keep beside data: _SUCCESS, hidden files, notes, empty parts, models."""
+    """Leaves out what is kept beside data: _SUCCESS, hidden files, notes, empty parts and models."""
     is_hidden = any(
         part.startswith((".", "_", "longtail-", "longtail.")) for part in file.relative_to(folder).parts
     )

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from longtail.data.files import Piece
 from longtail.data.keys import as_text, column_keys, whole
 from longtail.data.numbers import MISSING_TEXT, NUMBER_TEXT, read_numbers
 from longtail.data.schema import BOTH, ID, NUMBER, Column, Scale
@@ -14,8 +13,8 @@ _TRIED_FIRST = 256  # Rows that tell most id columns at a glance.
 _NUMBERS_AMONG_VALUES = 0.8  # With a smaller share of numbers among its distinct values, a column holds ids.
 
 
-def sample_column(pieces: Sequence[Piece], name: str, rows: int) -> pa.Array:
-    parts = [whole(piece.chunk.table[name]) for piece in pieces]
+def sample_column(tables: Sequence[pa.Table], name: str, rows: int) -> pa.Array:
+    parts = [whole(table[name]) for table in tables]
     if len({part.type for part in parts}) > 1:
         parts = [as_text(part) for part in parts]
     return pa.concat_arrays(parts).slice(0, rows)

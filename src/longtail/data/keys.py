@@ -18,7 +18,7 @@ _SALT = secrets.randbits(63)
 class BadValue(ValueError):
     """A value that cannot be used. Whoever knows the file adds where it is."""
 
-    def __init__(self, column: str, row: int, cause: str) -> None:
+    def __init__(self, column: str, row: int | np.integer, cause: str) -> None:
         super().__init__(cause)
         self.column, self.row = column, int(row)
 

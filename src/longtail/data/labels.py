@@ -61,7 +61,8 @@ class Classes:
             for value in values:
                 if canonical(value) in map(canonical, other):
                     raise LongtailError(
-                        f"The label {value!r} cannot be both --positive and --negative, nor change sides in a saved model."
+                        f"The label {value!r} cannot be both --positive and --negative, "
+                        "nor change sides in a saved model."
                     )
                 if canonical(value) not in map(canonical, own):
                     own.append(value)
@@ -107,13 +108,16 @@ class Classes:
         return None
 
     def _third_value(self, value: str) -> str:
-        known = f"{', '.join(map(repr, self.positive))} (positive) and {', '.join(map(repr, self.negative))} (negative)"
+        positive, negative = (", ".join(map(repr, values)) for values in (self.positive, self.negative))
         advice = (
             "To predict a number, pass --task regression. Otherwise list"
             if math.isfinite(_number(value))
             else "List"
         )
-        return f"{value!r} is a third label value, beside {known}. {advice} each class's values in --positive and --negative"
+        return (
+            f"{value!r} is a third label value, beside {positive} (positive) and {negative} (negative). "
+            f"{advice} each class's values in --positive and --negative"
+        )
 
 
 def read_targets(name: str, column: Any) -> np.ndarray:

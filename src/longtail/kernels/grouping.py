@@ -42,10 +42,11 @@ def collect_part(dealt: Dealt, part: int, keys: np.ndarray, positions: np.ndarra
     """List a part's ids and positions, after those of all earlier parts, and return their span."""
     starts, start = dealt[2], 0
     for chunk in range(len(starts)):
-        start += np.int64(starts[chunk, part]) - chunk * CHUNK
+        start += starts[chunk, part] - chunk * CHUNK
     end = start
     for chunk in range(len(starts)):
-        source, count = np.int64(starts[chunk, part]), np.int64(starts[chunk, part + 1] - starts[chunk, part])
+        source = 0 + starts[chunk, part]  # Signed, or the sums below would be floats.
+        count = starts[chunk, part + 1] - source
         copy_bytes(address_of(keys) + 8 * end, address_of(dealt[0]) + 8 * source, 8 * count)
         copy_bytes(address_of(positions) + 4 * end, address_of(dealt[1]) + 4 * source, 4 * count)
         end += count
@@ -87,7 +88,7 @@ def number_each_row(
     distinct: np.ndarray,
     starts: np.ndarray,
 ) -> None:
-    """``number_distinct`` on each row of some matrices side by side, each an address, a stride and a width."""
+    """``number_distinct`` on each row of matrices side by side, each an address, a stride and a width."""
     for row in range(len(starts) - 1):
         end = starts[row]
         for address, stride, width in pieces:

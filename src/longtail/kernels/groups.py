@@ -1,4 +1,4 @@
-"""Kernels over several tables, with one task for each. A table's handle is its index, ``Fresh`` and counts."""
+"""Kernels over several tables, a task for each. A table's handle is its index, ``Fresh`` and counts."""
 
 from collections.abc import Callable
 

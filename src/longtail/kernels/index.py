@@ -8,6 +8,8 @@ An address of 0 marks a free slot, so no id is reserved. An id sits in its home 
 full, in a later one. Four ids are compared without a branch, and most searches read a single line.
 """
 
+from typing import Any
+
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
@@ -22,7 +24,7 @@ Index = tuple[int, int, int, int]
 
 
 @inline
-def _place(index: Index, code: int) -> tuple[int, int]:
+def _place(index: Index, code: Any) -> tuple[int, int]:
     """The address of a hash code's segment, and the offset of its home line there."""
     return ints_at(index[1])[(code >> 32) & index[2]], code & index[3]
 

@@ -23,7 +23,7 @@ def _log(value: np.float32) -> np.float32:
 
 @kernel
 def standardize(numbers: np.ndarray, scales: np.ndarray, terms: np.ndarray) -> None:
-    """Each row of ``scales`` is a term: its column, then the fields of a ``Scale``. A missing number gives 0."""
+    """A row of ``scales`` is a term's column, then its ``Scale``. A missing number gives 0."""
     for term in range(len(scales)):
         column, log, low, high, mean, std = scales[term]
         values, out, factor = numbers[int(column)], terms[term], 1 / std

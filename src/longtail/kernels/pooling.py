@@ -1,6 +1,7 @@
 """Kernels for ragged bags: bag ``b`` holds the ids from ``offsets[b]`` up to ``offsets[b + 1]``."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ Bags = tuple[np.ndarray, np.ndarray, np.ndarray, int]  # Ids, offsets, weights (
 
 
 @inline
-def _weight(bags: Bags, i: int) -> float:
+def _weight(bags: Bags, i: int) -> Any:
     return bags[2][i] if len(bags[2]) else np.float32(1)
 
 

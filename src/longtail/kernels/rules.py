@@ -17,7 +17,8 @@ from longtail.kernels.memory import floats_at
 from longtail.kernels.vectors import FLOAT, add_row, dot_rows
 
 # The root of the smallest float32. As a floor under divisors it makes 0/0 zero, and changes nothing else.
-TINY = np.float32(1.1e-19)
+TINY: Any = np.float32(1.1e-19)
+_ZERO: Any = np.float32(0)
 
 
 class SgdRule(NamedTuple):
@@ -152,7 +153,7 @@ def _step_group_ftrl(rule: Any, w: int, g: int, dim: int) -> None:
         store(z, j, dim, new_z)
         squares = squares + new_z * new_z
     norm = max(math.sqrt(total(squares)), TINY)
-    shrink = min(rule.l1 / norm - np.float32(1), np.float32(0))
+    shrink = min(rule.l1 / norm - np.float32(1), _ZERO)
     for j in spans(dim):
         store(w, j, dim, load(w, j, dim) * shrink + 0)  # Adding 0 turns -0.0 into 0.0.
 
@@ -167,7 +168,7 @@ def _align_ftrl(rule: Any, w: int, dim: int) -> None:
 
 def _align_group_ftrl(rule: Any, w: int, dim: int) -> None:
     z = w + 2 * dim * FLOAT
-    align_record(FtrlRule(rule.lr, np.float32(0), rule.twice_l2, rule.twice_shrinkage, rule.power), w, dim)
+    align_record(FtrlRule(rule.lr, _ZERO, rule.twice_l2, rule.twice_shrinkage, rule.power), w, dim)
     add_row(z, z, rule.l1 / max(math.sqrt(dot_rows(z, z, dim)), TINY), dim)
 
 

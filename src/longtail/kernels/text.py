@@ -1,5 +1,7 @@
 """From text to 64-bit keys. Saved models depend on these values, which ``docs/data.md`` defines."""
 
+from typing import Any
+
 import numpy as np
 
 from longtail.kernels.hashing import GOLDEN, mix
@@ -42,7 +44,7 @@ def _hash_word(word: np.uint64, length: int) -> np.int64:
 
 
 @inline
-def _integer(start: int, end: int) -> tuple[bool, np.uint64, bool]:
+def _integer(start: int, end: int) -> tuple[Any, np.uint64, Any]:
     """Whether this is a canonical integer of 64 bits, its bits, and whether int64 holds it."""
     negative = bytes_at(start)[0] == _MINUS
     first = at = start + negative

@@ -1,5 +1,7 @@
 """Whole-row arithmetic. A row is the address of ``dim`` float32 values."""
 
+import numpy as np
+
 from longtail.kernels.jit import inline
 from longtail.kernels.lanes import LANES, load, spans, store, stream, total, zeros
 from longtail.kernels.memory import ints_at, prefetch
@@ -51,7 +53,7 @@ def stream_row(target: int, source: int, dim: int) -> None:
 
 
 @inline
-def add_row(target: int, source: int, scale: float, dim: int) -> None:
+def add_row(target: int, source: int, scale: float | np.floating, dim: int) -> None:
     for j in spans(dim):
         store(target, j, dim, load(target, j, dim) + load(source, j, dim) * scale)
 

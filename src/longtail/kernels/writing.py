@@ -63,7 +63,7 @@ def _sum_gradients(
 
 @inline
 def _each_is_safe(sums: int, distinct: int, dim: int) -> bool:
-    for row in range(sums, sums + distinct * dim * FLOAT, dim * FLOAT):  # noqa: SIM110
+    for row in range(sums, sums + distinct * dim * FLOAT, dim * FLOAT):
         if not dot_rows(row, row, dim) <= MAX_GRADIENT_NORM**2:
             return False
     return True

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class Block:
         return len(self.uses) + len(self.dense)
 
     def take(self, rows: np.ndarray) -> "Block":
-        arrays = {
+        arrays: dict[str, Any] = {
             name: np.take(getattr(self, name), rows, axis=-1)
             for name in ("uses", "dense", "labels", "weights")
         }

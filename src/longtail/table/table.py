@@ -194,7 +194,7 @@ class Table:
         weights: ArrayLike | None = None,
         combiner: str = "sum",
     ) -> np.ndarray:
-        """The gradient of ``weights``, given that of what ``lookup_pooled`` returned. Call it before the step."""
+        """The gradient of ``weights``, given that of ``lookup_pooled``'s result. Call it before the step."""
         bags = as_bags(ids, offsets, weights, combiner)
         gradient = as_floats("grads", grads, (len(bags[1]) - 1, self.dim))
         out = np.empty(len(bags[0]), np.float32)

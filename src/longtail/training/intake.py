@@ -5,11 +5,16 @@ import itertools
 from collections.abc import Iterator
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 
+from longtail._arrow import to_arrow
 from longtail.data.batches import Batch, encode_features, joined, regroup
 from longtail.data.files import Files, Piece
+from longtail.data.keys import as_text, column_keys
 from longtail.data.schema import Schema
+from longtail.errors import DataError
+from longtail.kernels.text import MISSING
 from longtail.training import structure
 from longtail.training.reading import to_batches
 from longtail.training.reporter import Reporter
@@ -35,7 +40,7 @@ class Intake:
     def __init__(self, files: Files, schema: Schema, may_shuffle: bool) -> None:
         self._files, self._schema, self._schema_is_known = files, schema, False
         self.is_small = may_shuffle and files.size <= SMALL_BYTES
-        self.sample: list[Piece] = []
+        self.sample: list[pa.Table] = []
         self.sample_rows = min(SAMPLE_ROWS, SAMPLE_VALUES // len(schema.columns))
         files.check_columns(schema.inputs(labelled=True))
         self._pieces = files.pieces(schema.inputs(labelled=True), self._encode)
@@ -43,6 +48,11 @@ class Intake:
     def start(self, reporter: Reporter, *, infer: bool) -> Iterator[Batch]:
         """All the input. With ``infer``, the schema is an outline, and is completed first."""
         head = self._read_head()
+        if not self.sample:
+            absent = (
+                f"{head[0].place(0)}, column {self._schema.label!r}: the label is missing." if head else ""
+            )
+            raise DataError(absent) if absent else no_rows(self._files)
         if infer:
             structure.complete(self._schema, self.sample, self.sample_rows)
         self._schema_is_known = True
@@ -54,8 +64,6 @@ class Intake:
         while rows < self.sample_rows and (batch := next(batches, None)) is not None:
             first.append(batch)
             rows += len(batch)
-        if not rows:
-            raise no_rows(self._files)
         if infer:
             self.first_rows = next(regroup(first, self.sample_rows))
             structure.measure_targets(
@@ -74,16 +82,22 @@ class Intake:
         rows = size = 0
         for piece in self._pieces:
             head.append(piece)
-            self.sample += [piece] * (rows < self.sample_rows)
-            rows, size = rows + len(piece.chunk.table), size + piece.chunk.table.get_total_buffer_size()
+            table = _labelled(piece.chunk.table, self._schema.label)
+            self.sample += [table] * (len(table) > 0)
+            rows, size = rows + len(table), size + piece.chunk.table.get_total_buffer_size()
             self.is_small = self.is_small and is_small(rows, self._schema) and size <= SMALL_BYTES
-            if not self.is_small and rows >= self.sample_rows:
+            if not self.is_small and (rows >= self.sample_rows or size > SMALL_BYTES):
                 break
-        if not head:
-            raise no_rows(self._files)
-        if self.is_small:
-            self.sample, self.sample_rows = list(head), rows
+        self.sample_rows = rows if self.is_small else self.sample_rows
+        while sum(map(len, self.sample[:-1])) >= self.sample_rows and self.sample:
+            self.sample.pop()
         return head
+
+
+def _labelled(table: pa.Table, label: str) -> pa.Table:
+    """Rows without a label are blank, and then skipped, or else refused later."""
+    has_label = column_keys(as_text(table[label]))[1][0] != MISSING
+    return table if has_label.all() else table.take(to_arrow(np.flatnonzero(has_label)))
 
 
 def _drain(items: collections.deque[Item]) -> Iterator[Item]:

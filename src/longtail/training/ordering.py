@@ -30,18 +30,25 @@ class LabelOrder:
         self.positives += float(labels.sum(dtype=np.float64))
 
     def check(self, name: str, *, finished: bool) -> None:
-        changes = self.rises + self.falls
-        if self.binary:
-            by_chance = 2 * self.positives * (1 - self.positives / self.rows)
-            rate = self.positives / self.rows if self.known_rate is None else self.known_rate
-            absent = self.run * (1 - rate if self.last else rate)  # Rows of the other class, in the last run.
-            is_sorted = changes * _FAR_TOO_FEW < by_chance and changes > 0
-            is_sorted |= finished and ((changes == 1 and by_chance >= 10) or absent >= _FAR_TOO_FEW)
-        else:
-            is_sorted = finished and self.rows >= 50 and changes > 0 and min(self.rises, self.falls) == 0
-        if is_sorted:
+        if self._is_sorted(finished):
             raise DataError(
-                f"{name}: the rows are sorted by label (label changes in {self.rows} rows: {changes}; rows at "
-                f"the end with one label: {self.run}), so a streaming pass would give a useless model. "
-                "Shuffle them first, for example with shuf. A small file is shuffled for you, except under --epochs 1."
+                f"{name}: the rows are sorted by label (the last {self.run} of {self.rows} have the same), "
+                "so a streaming pass would give a useless model. Shuffle them first, for example with shuf. "
+                "A small file is shuffled for you, except under --epochs 1."
             )
+
+    def _is_sorted(self, finished: bool) -> bool:
+        changes = self.rises + self.falls
+        if not self.binary:
+            return finished and self.rows >= 50 and changes > 0 and min(self.rises, self.falls) == 0
+        by_chance = 2 * self.positives * (1 - self.positives / self.rows)
+        if 0 < changes * _FAR_TOO_FEW < by_chance:
+            return True
+        return finished and ((changes == 1 and by_chance >= 10) or self._absent() >= _FAR_TOO_FEW / 2)
+
+    def _absent(self) -> float:
+        """How many rows of the other class the last run would hold, going by what came before it."""
+        others = self.rows - self.positives if self.last else self.positives
+        if others >= 20:
+            return self.run * others / (self.rows - self.run)
+        return 0 if self.known_rate is None else self.run * abs(self.last - self.known_rate)

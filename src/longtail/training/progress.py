@@ -56,7 +56,7 @@ class Progress:
 
 
 def unfinished_input(out: Path) -> str | None:
-    """The fingerprint of the unfinished run's input, if there is one that no published model has overtaken."""
+    """The fingerprint of the unfinished run's input, unless there is none or a model has overtaken it."""
     if not folders.is_published(out / UNFINISHED):
         return None
     saved = folders.read_manifest(out / UNFINISHED)["details"]["progress"]

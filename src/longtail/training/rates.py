@@ -50,7 +50,7 @@ def even_bounds(rows: int, batch_size: int) -> np.ndarray:
 
 
 def batch_size_after(rows: int) -> int:
-    """A young model changes fast and needs small batches; an older one learns as well from larger, faster ones."""
+    """A young model needs small batches. An older one learns as well from larger ones, which are faster."""
     return min(max(1 << (rows // 256).bit_length(), _SMALLEST_BATCH), _LARGEST_BATCH)
 
 

@@ -37,7 +37,8 @@ def to_batches(
         yield add_targets(schema, piece, batch) if labelled else batch
     for name, count in counts.items():
         reporter.note(
-            f"Column {name!r}: text was read as an id, not a number, in {count} of the rows, such as {examples[name]}."
+            f"Column {name!r}: text was read as an id, not a number, in {count} of the rows, "
+            f"such as {examples[name]}."
         )
 
 

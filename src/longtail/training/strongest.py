@@ -7,9 +7,9 @@ keys among its first rows, which hold nearly every value that is common enough t
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from longtail.data.batches import encode_features, joined, regroup
-from longtail.data.files import Piece
 from longtail.data.keys import shown
 from longtail.data.schema import BOTH, NUMBER, Column
 from longtail.kernels.text import MISSING_KEY
@@ -21,9 +21,9 @@ _LONGEST_SPELLING = 80
 _MISSING = "(missing)"
 
 
-def note_spellings(trained: Trained, pieces: list[Piece], rows: int) -> None:
+def note_spellings(trained: Trained, sample: list[pa.Table], rows: int) -> None:
     model, schema = trained.model, trained.model.schema
-    batches = next(regroup((encode_features(schema, piece.chunk.table) for piece in pieces), rows))
+    batches = next(regroup((encode_features(schema, table) for table in sample), rows))
     numeric, numbers = schema.of_kind(BOTH, NUMBER), joined(batches, "numbers")
     bins = np.empty(numbers.shape, np.uint32)
     bins_of(schema, numbers, bins)
@@ -49,11 +49,11 @@ def note_spellings(trained: Trained, pieces: list[Piece], rows: int) -> None:
     def spell(name: str, row: int) -> str:
         if name in plain:
             return _bin_text(plain[name][0], int(plain[name][1][row]))
-        for piece in pieces:
-            if row < len(piece.chunk.table):
+        for chunk in sample:
+            if row < len(chunk):
                 break
-            row -= len(piece.chunk.table)
-        return shown(piece.chunk.table[name], row)[:_LONGEST_SPELLING] or _MISSING
+            row -= len(chunk)
+        return shown(chunk[name], row)[:_LONGEST_SPELLING] or _MISSING
 
     trained.spellings = {}
     for _, name, key, source in sorted(candidates, key=lambda each: each[:3])[:_SPELLINGS_KEPT]:

@@ -1,8 +1,9 @@
 """From the user's settings and the first rows to a schema, and whether new settings fit an old one."""
 
 import numpy as np
+import pyarrow as pa
 
-from longtail.data.files import Files, Piece
+from longtail.data.files import Files
 from longtail.data.inference import infer_column, sample_column
 from longtail.data.labels import Classes
 from longtail.data.names import Names, folded
@@ -42,14 +43,14 @@ def outline(settings: Settings, files: Files) -> Schema:
     return schema
 
 
-def complete(schema: Schema, pieces: list[Piece], rows: int) -> None:
+def complete(schema: Schema, sample: list[pa.Table], rows: int) -> None:
     """Infer the rest of an outline from its first ``rows`` rows."""
     schema.columns = [
-        infer_column(column.name, sample_column(pieces, column.name, rows), column.kind or None)
+        infer_column(column.name, sample_column(sample, column.name, rows), column.kind or None)
         for column in schema.columns
     ]
     if schema.classes:
-        schema.classes.complete(sample_column(pieces, schema.label, rows))
+        schema.classes.complete(sample_column(sample, schema.label, rows))
 
 
 def measure_targets(schema: Schema, labels: np.ndarray, weights: np.ndarray) -> None:

@@ -62,7 +62,7 @@ def prepare_stream(model: Linear, first_rows: Block, settings: Settings) -> None
 
 
 def tune(model: Linear, block: Block, split: Split | None, settings: Settings, reporter: Reporter) -> Plan:
-    """Try rates on copies of the records, and give the model the best. One that has been trained keeps its own.
+    """Try rates on copies of the records, and give a new model the best. A trained one keeps its own.
 
     ``split`` is the block with the user's validation rows. Without it, some of its own rows are held out.
     """

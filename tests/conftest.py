@@ -1,0 +1,80 @@
+import json
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import longtail as lt
+from longtail.cli import main
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def numbers(self):
+        return [float(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    lt.set_num_threads(2)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfd):
+    """Runs a command line in this process, in a scratch folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *more, code=0):
+        monkeypatch.setattr(sys, "argv", ["longtail", *line.split(), *map(str, more)])
+        with pytest.raises(SystemExit) as exited:
+            main()
+        outcome = Outcome(exited.value.code, *capfd.readouterr())
+        assert outcome.code == code, outcome.err
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def refused(cli):
+    """Runs a command line that must fail, and returns its one line of error."""
+
+    def run(line, *more):
+        *earlier, last = cli(line, *more, code=1).err.splitlines()
+        assert last.startswith("Error: ")
+        assert not any("Error" in text or "Traceback" in text for text in earlier)
+        return last
+
+    return run
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Makes a few thousand rows behave like a large file: many chunks, many blocks, a short sample."""
+    monkeypatch.setattr("longtail.data.delimited._CHUNK_BYTES", 4096)
+    monkeypatch.setattr("longtail.training.reading._VALUES_PER_BLOCK", 1)
+    monkeypatch.setattr("longtail.training.intake.SAMPLE_ROWS", 500)
+    monkeypatch.setattr("longtail.training.intake.SMALL_ROWS", 1500)
+
+
+@pytest.fixture
+def public_data():
+    if not os.environ.get("LONGTAIL_DATA"):
+        pytest.skip("LONGTAIL_DATA names no folder of public data")
+    return Path(os.environ["LONGTAIL_DATA"])

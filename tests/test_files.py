@@ -1,0 +1,153 @@
+"""The same rows give the same model, however they are stored."""
+
+import csv
+import gzip
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import clicks, model_contents, part, write_csv
+from hypothesis import given
+from hypothesis import strategies as st
+
+from longtail.data.files import Files
+from longtail.data.source import Expected
+
+ROWS = clicks(2500)
+
+
+def edited(change):
+    def write():
+        Path("other.csv").write_bytes(change(Path("clean.csv").read_bytes()))
+        return "other.csv"
+
+    return write
+
+
+def compressed(suffix):
+    def write():
+        with pa.output_stream(f"other.csv.{suffix}") as file:
+            file.write(Path("clean.csv").read_bytes())
+        return f"other.csv.{suffix}"
+
+    return write
+
+
+def parquet(**types):
+    def write():
+        columns = {name: pa.array(values) for name, values in ROWS.items()}
+        columns |= {name: columns[name].cast(kind) for name, kind in types.items()}
+        pq.write_table(pa.table(columns), "other.parquet", row_group_size=700)
+        return "other.parquet"
+
+    return write
+
+
+def folder():
+    Path("days").mkdir()
+    write_csv("days/day_2.csv", part(ROWS, 0, 333))
+    pq.write_table(pa.table(part(ROWS, 333, 1900)), "days/day_9.parquet")
+    write_csv("days/day_10.tsv", dict(reversed(part(ROWS, 1900).items())), delimiter="\t")
+    for name in ("_SUCCESS", ".DS_Store", "README.txt"):
+        Path("days", name).write_text("not data")
+    return "days"
+
+
+def gzip_in_two_members():
+    text = Path("clean.csv").read_bytes()
+    Path("other.CSV.GZ").write_bytes(gzip.compress(text[:999]) + gzip.compress(text[999:]))
+    return "other.CSV.GZ"
+
+
+VARIANTS = {
+    "gzip": gzip_in_two_members,
+    "zstd": compressed("zst"),
+    "tabs": lambda: write_csv("other.txt", ROWS, delimiter="\t"),
+    "semicolons and quotes": lambda: write_csv("other.csv", ROWS, delimiter=";", quoting=csv.QUOTE_ALL),
+    "crlf and a byte-order mark": edited(lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n")),
+    "cr": edited(lambda text: text.replace(b"\n", b"\r")),
+    "spaces": edited(lambda text: text.replace(b",", b", ")),
+    "blank rows": edited(lambda text: b"\n" + text.replace(b"\n1", b"\n\n  \n1") + b"\n\n"),
+    "rows of separators": edited(lambda text: text.replace(b"\n1", b"\n,,,\n1", 9) + b",,,\n"),
+    "no last line feed": edited(bytes.rstrip),
+    "a trailing separator": edited(lambda text: text.replace(b"\n", b",\n")),
+    "missing values spelled out": edited(
+        lambda text: text.replace(b",\n", b",NA\n").replace(b",,", b",null,")
+    ),
+    "a pandas index": lambda: write_csv("other.csv", {"": range(2500), **ROWS}),
+    "ids as floats": lambda: write_csv("other.csv", ROWS | {"user": [float(user) for user in ROWS["user"]]}),
+    "parquet": parquet(),
+    "parquet of other types": parquet(label=pa.bool_(), user=pa.float64(), price=pa.string()),
+    "a folder": folder,
+}
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_same_rows_give_the_same_model(cli, request, variant, streamed):
+    write_csv("clean.csv", ROWS)
+    other = VARIANTS[variant]()
+    if streamed:
+        request.getfixturevalue("small_chunks")
+    cli("train clean.csv --out clean --cross user,site")
+    cli("train --out other --cross site,user", other)
+    assert model_contents("other") == model_contents("clean")
+
+
+CELLS = st.text(',"\n\r a5', max_size=6)
+
+
+@given(
+    st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=30),
+    st.integers(1, 60),
+    st.sampled_from(["\n", "\r\n"]),
+)
+def test_text_is_cut_only_between_rows(tmp_path, monkeypatch, rows, chunk_bytes, newline):
+    monkeypatch.setattr("longtail.data.delimited._CHUNK_BYTES", chunk_bytes)
+    columns = dict(zip(["label", "b"], zip(*rows, strict=True), strict=True))
+    path = write_csv(tmp_path / "rows.csv", columns, lineterminator=newline, quoting=csv.QUOTE_ALL)
+    tables = [piece.chunk.table for piece in Files([path], Expected()).pieces(["label", "b"])]
+    assert [
+        tuple(cell.decode() for cell in row.values()) for table in tables for row in table.to_pylist()
+    ] == rows
+
+
+def test_a_quote_inside_a_field_is_a_letter(cli, small_chunks):
+    text = write_csv("rows.csv", ROWS).read_text().replace("site-3", 'disk 5"')
+    Path("rows.csv").write_text(text)
+    assert cli("train rows.csv --json").json["rows"] == 2500
+
+
+def test_a_row_may_be_longer_than_a_block(cli):
+    write_csv("rows.csv", ROWS | {"site": [*ROWS["site"][:-2], "x" * 5_000_000, "y"]})
+    assert cli("train rows.csv --json").json["rows"] == 2500
+
+
+def test_prediction_matches_columns_by_name(cli):
+    write_csv("rows.csv", ROWS)
+    cli("train rows.csv")
+    write_csv(
+        "new.csv",
+        {"extra": ROWS["user"], " PRICE": ROWS["price"], "Site": ROWS["site"], "user": ROWS["user"]},
+    )
+    expected = cli("predict model rows.csv").numbers
+    assert len(expected) == 2500
+    assert cli("predict model new.csv").numbers == expected
+    assert cli("predict model", parquet()()).numbers == expected
+    write_csv("one.csv", part(ROWS, 7, 8))
+    assert cli("predict model one.csv").numbers == expected[7:8]
+
+
+def test_a_file_without_a_header_may_lose_its_label(cli):
+    write_csv("rows.csv", ROWS, header=False)
+    write_csv("new.csv", {name: ROWS[name] for name in ("user", "site", "price")}, header=False)
+    assert cli("train rows.csv --json").json["rows"] == 2500
+    assert cli("predict model new.csv").numbers == cli("predict model rows.csv").numbers
+
+
+def test_an_empty_line_of_a_single_column_gets_a_prediction(cli):
+    write_csv("rows.csv", {name: ROWS[name] for name in ("label", "site")})
+    cli("train rows.csv")
+    Path("new.csv").write_text("site\nsite-1\n\nsite-2\n")
+    assert len(set(cli("predict model new.csv").numbers)) == 3

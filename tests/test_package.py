@@ -1,0 +1,67 @@
+import ast
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+# A module may import from its own layer and from those before it.
+LAYERS = [
+    {"__init__", "errors", "_settings", "_arrow", "kernels"},
+    {"optimizers", "initializers"},
+    {"table"},
+    {"data", "checkpoint"},
+    {"models"},
+    {"training"},
+    {"cli", "__main__"},
+]
+
+
+def python(*arguments, **options):
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_imports_point_down():
+    depth = {name: number for number, names in enumerate(LAYERS) for name in names}
+    for path in (ROOT / "src/longtail").rglob("*.py"):
+        own = depth[path.relative_to(ROOT / "src/longtail").parts[0].removesuffix(".py")]
+        for node in ast.parse(path.read_text()).body:
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("longtail."):
+                assert depth[node.module.split(".")[1]] <= own, f"{path} imports {node.module}"
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("import longtail.cli", ["numpy", "numba", "rich"]),
+        ("import longtail; longtail.Table(1).lookup([1])", ["pyarrow", "jax", "torch"]),
+    ],
+)
+def test_only_what_is_needed_is_loaded(code, unwanted):
+    assert python("-c", f"{code}; import sys; print(set({unwanted}) & set(sys.modules))").stdout == "set()\n"
+
+
+def test_the_wheel_runs_the_demo_where_no_cache_can_be_written(tmp_path):
+    python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=ROOT)
+    python("-m", "zipfile", "--extract", next(tmp_path.glob("*.whl")), tmp_path / "site")
+    # Permissions do not stop root, but a file in the place of each cache folder does.
+    blocker = tmp_path / "site/longtail/kernels/__pycache__"
+    blocker.touch()
+    unwritable = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocker))
+    environment = os.environ | unwritable | {"PYTHONPATH": str(tmp_path / "site")}
+    done = python("-m", "longtail", "demo", "--rows", 2000, cwd=tmp_path, env=environment)
+    assert "Compiling" in done.stderr and "best possible AUC" in done.stdout
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tables.md"])
+def test_the_python_in_the_docs_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    samples, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
+    for sample in samples:
+        exec(sample, names)
+    assert len(names["table"]) > 0
