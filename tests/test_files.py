@@ -75,6 +75,7 @@ VARIANTS = {
     "missing values spelled out": edited(
         lambda text: text.replace(b",\n", b",NA\n").replace(b",,", b",null,")
     ),
+    "another order of columns": lambda: write_csv("other.csv", dict(reversed(ROWS.items()))),
     "a pandas index": lambda: write_csv("other.csv", {"": range(2500), **ROWS}),
     "ids as floats": lambda: write_csv("other.csv", ROWS | {"user": [float(user) for user in ROWS["user"]]}),
     "parquet": parquet(),
@@ -139,11 +140,12 @@ def test_prediction_matches_columns_by_name(cli):
     assert cli("predict model one.csv").numbers == expected[7:8]
 
 
-def test_a_file_without_a_header_may_lose_its_label(cli):
+def test_a_file_without_a_header_may_lose_its_label(cli, refused):
     write_csv("rows.csv", ROWS, header=False)
     write_csv("new.csv", {name: ROWS[name] for name in ("user", "site", "price")}, header=False)
     assert cli("train rows.csv --json").json["rows"] == 2500
     assert cli("predict model new.csv").numbers == cli("predict model rows.csv").numbers
+    assert "no column 'c1'" in refused("predict model", write_csv("named.csv", ROWS))
 
 
 def test_an_empty_line_of_a_single_column_gets_a_prediction(cli):

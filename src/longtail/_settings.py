@@ -35,7 +35,7 @@ class Settings:
             limits = [f"at least {low:g}"] if low > -_LARGEST else []
             limits += ["below 1" if high == BELOW_ONE else f"at most {high:g}"] if high < _LARGEST else []
             raise LongtailError(f"{owner}: {name} must be {', '.join([kind, *limits])}, got {value!r}.")
-        object.__setattr__(self, name, (int if whole else float)(value))
+        object.__setattr__(self, name, math.trunc(value) if whole else float(value))
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, **vars(self)}

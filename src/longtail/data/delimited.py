@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.csv as pcsv
 
 from longtail.data.names import Names, folded
-from longtail.data.numbers import NUMBER_TEXT
+from longtail.data.numbers import MISSING_TEXT, NUMBER_TEXT
 from longtail.data.source import BadRow, Chunk, Expected
 from longtail.errors import DataError
 from longtail.kernels.lines import whole_rows
@@ -168,7 +168,7 @@ def _is_header(first: list[str], later: list[list[str]], expected: Expected) -> 
     cells = set(map(folded, first))
     if expected.columns:
         known = cells & set(map(folded, expected.columns))
-        return expected.had_header or 2 * len(known) > len(first)
+        return expected.had_header or 2 * len(known) > len(first) or _names_over_numbers(first, later)
     label = folded(expected.label or "label")
     if label in cells and not re.fullmatch(r"c\d+", label):
         return True
@@ -178,3 +178,9 @@ def _is_header(first: list[str], later: list[list[str]], expected: Expected) -> 
     return not any(
         cell and cell == value.strip() for row in later for cell, value in zip(first, row, strict=False)
     )
+
+
+def _names_over_numbers(first: list[str], later: list[list[str]]) -> bool:
+    """Whether a row is surely no data: all words, where the next row has numbers."""
+    are_words = not any(NUMBER_TEXT.match(cell) or MISSING_TEXT.match(cell) or not cell for cell in first)
+    return are_words and any(NUMBER_TEXT.match(cell.strip()) for row in later[:1] for cell in row)

@@ -1,16 +1,21 @@
 """Inferring a schema from the first rows."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from longtail.data.keys import as_text, column_keys, whole
+from longtail._arrow import to_arrow
+from longtail.data.keys import BadValue, as_text, column_keys, whole
 from longtail.data.numbers import MISSING_TEXT, NUMBER_TEXT, read_numbers
 from longtail.data.schema import BOTH, ID, NUMBER, Column, Scale
 
 _TRIED_FIRST = 256  # Rows that tell most id columns at a glance.
 _NUMBERS_AMONG_VALUES = 0.8  # With a smaller share of numbers among its distinct values, a column holds ids.
+_DRESSED_NUMBER = re.compile(
+    r"[-+(\u2212]?[$€£¥]? ?(\d{1,3}([,. '\u00a0\u202f]\d{3})+|\d+)([.,]\d+)? ?[$€£¥%]?[-)]?"
+)
 
 
 def sample_column(tables: Sequence[pa.Table], name: str, rows: int) -> pa.Array:
@@ -22,13 +27,20 @@ def sample_column(tables: Sequence[pa.Table], name: str, rows: int) -> pa.Array:
 
 def infer_column(name: str, values: pa.Array, kind: str | None = None) -> Column:
     """Describe a feature. ``kind`` is what the user declared it to be, if anything."""
-    if kind == ID or (kind is None and _is_plainly_text(values.slice(0, _TRIED_FIRST))):
+    if kind is None:
+        first = _distinct_texts(values.slice(0, _TRIED_FIRST))
+        _refuse_dressed_numbers(name, first)
+        # Hexadecimal ids can look like numbers too, but few do.
+        kind = ID if 2 * sum(bool(NUMBER_TEXT.match(text)) for text in first) < len(first) else None
+    if kind == ID:
         return Column(name, ID)
     numbers, others = read_numbers(values)
     present = np.sort(numbers[np.isfinite(numbers)])
     if kind is None:
         is_whole = bool((np.floor(present) == present).all())
         is_huge = len(present) > 0 and max(-present[0], present[-1]) >= 2**53
+        if len(others):
+            _refuse_dressed_numbers(name, _distinct_texts(values.take(to_arrow(others[:_TRIED_FIRST]))))
         if len(others) and _is_mostly_text(values, numbers, others):
             return Column(name, ID)
         if is_huge and is_whole and not np.isinf(numbers).any():
@@ -37,11 +49,21 @@ def infer_column(name: str, values: pa.Array, kind: str | None = None) -> Column
     return Column(name, kind, _edges(present), _scales(present))
 
 
-def _is_plainly_text(values: pa.Array) -> bool:
-    """Hexadecimal ids can look like numbers too, but few do."""
-    texts = {(value or b"").decode(errors="replace").strip() for value in as_text(values).to_pylist()}
-    looks = [bool(NUMBER_TEXT.match(text)) for text in texts if text and not MISSING_TEXT.match(text)]
-    return 2 * sum(looks) < len(looks)
+def _distinct_texts(values: pa.Array) -> list[str]:
+    texts = dict.fromkeys(
+        (value or b"").decode(errors="replace").strip() for value in as_text(values).to_pylist()
+    )
+    return [text for text in texts if text and not MISSING_TEXT.match(text)]
+
+
+def _refuse_dressed_numbers(name: str, texts: list[str]) -> None:
+    """As ids they would lose their size, and 1,234 can be read in two ways."""
+    others = [text for text in texts if not NUMBER_TEXT.match(text)]
+    if others and all(map(_DRESSED_NUMBER.fullmatch, others)):
+        cause = f"{others[0]!r} looks like a number with separators, a unit or an unusual sign"
+        raise BadValue(
+            name, 0, f"{cause}. Write it as in -1234.5, or pass --categorical {name} if it is an id"
+        )
 
 
 def _is_mostly_text(values: pa.Array, numbers: np.ndarray, others: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from longtail._arrow import to_arrow
 from longtail.data.batches import Batch, encode_features, joined, regroup
 from longtail.data.files import Files, Piece
-from longtail.data.keys import as_text, column_keys
+from longtail.data.keys import BadValue, as_text, column_keys
 from longtail.data.schema import Schema
 from longtail.errors import DataError
 from longtail.kernels.text import MISSING
@@ -54,7 +54,10 @@ class Intake:
             )
             raise DataError(absent) if absent else no_rows(self._files)
         if infer:
-            structure.complete(self._schema, self.sample, self.sample_rows)
+            try:
+                structure.complete(self._schema, self.sample, self.sample_rows)
+            except BadValue as error:
+                raise DataError(f"{self._files.name}, column {error.column!r}: {error}.") from None
         self._schema_is_known = True
         batches = to_batches(
             self._schema, itertools.chain(_drain(head), self._pieces), reporter, labelled=True

@@ -18,7 +18,8 @@ def outline(settings: Settings, files: Files) -> Schema:
     default = "label" if files.first.has_header else "c0"
     if settings.label is None and names.find(default) is None:
         raise DataError(
-            f"{files.first.path}: no column is named 'label', so pass --label. Its columns are {names}."
+            f"{files.first.path}: no column is named 'label', so pass --label, or delete any title above "
+            f"the header. Its columns are {names}."
         )
     label = names.spelled(settings.label or default, "for --label")
     weight = names.spelled(settings.weight, "for --weight") if settings.weight else None
@@ -32,6 +33,7 @@ def outline(settings: Settings, files: Files) -> Schema:
     columns = [
         Column(name, kinds[roles.get(name)]) for name in names.all if name and roles.get(name) in kinds
     ]
+    columns.sort(key=lambda column: folded(column.name))  # So that their order cannot change the model.
     if not columns:
         raise DataError(f"{files.first.path}: there is no column to learn from, beside the label {label!r}.")
     crosses = _crosses(names, settings)

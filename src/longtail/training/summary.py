@@ -9,9 +9,8 @@ from longtail.training.trained import Trained
 
 def summarize(trained: Trained, top: int) -> dict[str, Any]:
     model, schema = trained.model, trained.model.schema
-    kinds = {column.name: column.kind for column in schema.columns}
     features: dict[tuple[str, ...], dict[str, Any]] = {
-        (name,): {"name": name, "kind": kind, "keys": 0, "bytes": 0} for name, kind in kinds.items()
+        (name,): {"name": name, "kind": kind, "keys": 0, "bytes": 0} for name, kind in _kinds(schema).items()
     }
     for feature, table in zip(model.features, model.tables.values(), strict=True):
         new = {
@@ -46,10 +45,16 @@ def describe_schema(schema: Schema) -> dict[str, Any]:
             else {}
         ),
         "weight": schema.weight,
-        "columns": {column.name: column.kind for column in schema.columns},
+        "columns": _kinds(schema),
         "crosses": schema.crosses,
         "ignored": [name or "(unnamed)" for name in schema.names if name not in used],
     }
+
+
+def _kinds(schema: Schema) -> dict[str, str]:
+    """Each feature's kind, in the order of the training file."""
+    kinds = {column.name: column.kind for column in schema.columns}
+    return {name: kinds[name] for name in schema.names if name in kinds}
 
 
 def settings_in_force(trained: Trained) -> dict[str, Any]:
