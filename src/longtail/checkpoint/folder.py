@@ -77,7 +77,7 @@ def write_file(folder: Path, fill: Callable[[Any], object], name: str | None = N
 def publish(folder: Path, manifest: Manifest) -> None:
     """Switch to a manifest whose files are already on disk."""
     body = {"format": "longtail", "version": VERSION, **manifest}
-    text = json.dumps({**body, "checksum": _checksum(body)}, indent=1, allow_nan=False)
+    text = json.dumps({**body, "checksum": _checksum(body)}, allow_nan=False)
     write_file(folder, lambda file: file.write(text.encode()), MANIFEST)
 
 

@@ -12,16 +12,21 @@ import pyarrow as pa
 import pyarrow.csv as pcsv
 
 from longtail._arrow import to_arrow
+from longtail.data.pipeline import parallel_map
 from longtail.errors import LongtailError
 
 
 def write_predictions(predictions: Iterable[np.ndarray], out: Path | None, protected: Sequence[Path]) -> None:
     with _output(out, protected) as file:
-        for values in predictions:
-            text = pa.BufferOutputStream()
-            pcsv.write_csv(pa.table({"": to_arrow(values)}), text, pcsv.WriteOptions(include_header=False))
-            file.write(text.getvalue())
+        for text in parallel_map(_as_lines, predictions):
+            file.write(text)
         file.flush()
+
+
+def _as_lines(values: np.ndarray) -> pa.Buffer:
+    text = pa.BufferOutputStream()
+    pcsv.write_csv(pa.table({"": to_arrow(values)}), text, pcsv.WriteOptions(include_header=False))
+    return text.getvalue()
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ from longtail.kernels.lines import whole_rows
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
 LONGEST_ROW = 16 << 20  # Bytes.
 _CHUNK_BYTES = 4 << 20
-_BLOCK_BYTES = 384 << 10  # Arrow walks a block once for each column, so it must fit the second-level cache.
+_BLOCK_BYTES = 384 << 10  # For 40 columns. Arrow walks a block once for each, so its rows must stay in cache.
 _HEAD_BYTES = 1 << 20
 _DELIMITERS = "\t,;|"
 
@@ -99,7 +99,11 @@ class Delimited:
     def _parse(
         self, text: np.ndarray, quoted: bool, names: list[str], converting: pcsv.ConvertOptions
     ) -> pa.Table:
-        reading = pcsv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES, column_names=names)
+        reading = pcsv.ReadOptions(
+            use_threads=False,
+            block_size=max(_BLOCK_BYTES, _BLOCK_BYTES * len(names) // 40),
+            column_names=names,
+        )
         parsing = pcsv.ParseOptions(
             delimiter=self._delimiter,
             quote_char='"' if quoted else False,

@@ -92,7 +92,7 @@ def _scales(present: np.ndarray) -> list[Scale]:
     if not len(present) or present[0] == present[-1]:
         return []
     plain = _scale(present, log=False)
-    scores = (present - plain.mean) / plain.std
+    scores = (present - plain.mean) / present.std()
     is_skewed = abs(np.mean(scores * scores * scores)) > 1.5
     logs = np.copysign(np.log1p(np.abs(present)), present)
     return [plain, _scale(logs, log=True)] if is_skewed else [plain]
@@ -100,7 +100,8 @@ def _scales(present: np.ndarray) -> list[Scale]:
 
 def _scale(values: np.ndarray, *, log: bool) -> Scale:
     """Later values may lie beyond the sample's by as much again; wilder ones are clipped."""
-    low, high = float(values[0]), float(values[-1])
-    return Scale(
-        log, low - (high - low), high + (high - low), float(values.mean()), float(values.std()) or 1.0
-    )
+    low, high, mean = float(values[0]), float(values[-1]), float(values.mean())
+    std = max(
+        float(values.std()), (high - low) / 8
+    )  # Or a rare large value would swamp the row's other terms.
+    return Scale(log, low - (high - low), high + (high - low), mean, std or 1.0)

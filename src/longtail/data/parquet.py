@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from longtail.data.names import Names
 from longtail.data.source import Chunk
 from longtail.errors import DataError
+from longtail.kernels.threads import get_num_threads
 
 _VALUES_PER_CHUNK = 1 << 19
 
@@ -39,7 +40,7 @@ class Parquet:
         # A buffer size makes Arrow read page by page, not a whole row group at a time.
         with pq.ParquetFile(self.path, buffer_size=1 << 16, pre_buffer=False) as file:
             rows = min(max(_VALUES_PER_CHUNK // len(stored), 256), 65_536)
-            for batch in file.iter_batches(rows, columns=stored, use_threads=False):
+            for batch in file.iter_batches(rows, columns=stored, use_threads=get_num_threads() > 2):
                 done += len(batch)
                 table = pa.table([batch[name] for name in stored], names=list(columns))
                 yield functools.partial(Chunk, table, done / file.metadata.num_rows)

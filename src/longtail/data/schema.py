@@ -1,6 +1,5 @@
 """What each column of a data set means. It is inferred once, and stored with the model."""
 
-import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,7 +54,8 @@ class Schema:
         return Expected(self.label, tuple(self.names), self.has_header)
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        columns = [vars(each) | {"scales": list(map(vars, each.scales))} for each in self.columns]
+        return vars(self) | {"columns": columns, "classes": self.classes and vars(self.classes)}
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Schema":

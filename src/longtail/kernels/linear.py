@@ -14,6 +14,7 @@ from longtail.kernels.writing import MAX_GRADIENT_NORM
 # For each sparse feature, which of its records each row uses; the dense terms' values; where each
 # feature's records start, then the dense terms', then the end; and the records.
 Inputs = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+Targets = tuple[np.ndarray, np.ndarray, bool]  # Labels, weights, and whether the loss is logistic.
 
 
 @inline
@@ -38,7 +39,7 @@ def add_scores(inputs: Inputs, scores: np.ndarray) -> None:
 @kernel
 def learn(
     inputs: Inputs,
-    targets: tuple[np.ndarray, np.ndarray, bool],
+    targets: Targets,
     bounds: np.ndarray,
     rule: Any,
     settings: np.ndarray,

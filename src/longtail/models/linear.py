@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +10,19 @@ from longtail.data.schema import Schema
 from longtail.errors import LongtailError
 from longtail.initializers import Zeros
 from longtail.kernels import linear as kernels
+from longtail.kernels import priors
 from longtail.models.features import SLOPES, Block, sparse_features
 from longtail.optimizers import Optimizer
 from longtail.table import Table
 from longtail.table.group import Group
+
+
+class Priors(NamedTuple):
+    """What some rows say of each table's weights."""
+
+    spreads: list[float]  # Their standard deviation.
+    precisions: list[float]  # The λ of the penalty λ·w²/2 that this implies, on the loss summed over rows.
+    terms: list[int]  # How many of them a row uses.
 
 
 class Diverged(LongtailError):
@@ -70,11 +80,25 @@ class Linear:
             return np.exp(-np.logaddexp(0, -wide))
         return wide * self.schema.label_std + self.schema.label_mean
 
-    def targets(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+    def targets(self, block: Block) -> kernels.Targets:
         """Labels and weights on the scale of scores, so that no setting depends on their units."""
         schema = self.schema
         labels = block.labels if schema.classes else (block.labels - schema.label_mean) / schema.label_std
-        return labels.astype(np.float32), (block.weights / schema.weight_mean).astype(np.float32)
+        weights = block.weights / schema.weight_mean
+        return labels.astype(np.float32), weights.astype(np.float32), schema.classes is not None
+
+    def estimate_priors(self, block: Block) -> Priors:
+        scores = np.full(len(block), self.offset, np.float32)
+        variances = np.full(len(self.features), priors.GUESS)
+        # Coarse features go first, so that fine ones are left only what they alone explain.
+        order = np.argsort(np.diff(block.starts)[:-1], kind="stable")
+        inputs = _inputs(block, np.zeros((len(block.keys), priors.WIDTH)))
+        noise = priors.fit_variances(inputs, self.targets(block), order, scores, variances)
+        return Priors(
+            np.sqrt(variances).tolist(),
+            (noise / variances).tolist(),
+            [1] * len(block.uses) + [len(block.dense)],
+        )
 
     def learn(self, block: Block, bounds: np.ndarray) -> np.ndarray:
         """Take a step on each batch between two ``bounds``, and return each row's score from before it."""
@@ -96,7 +120,7 @@ class Linear:
         sums = np.zeros(np.diff(block.starts).max(), np.float32)
         scratch = (np.empty(most, np.float32), np.empty(most, np.float32), np.empty(most, np.uint32), sums)
         scores = np.full(len(block), self.offset, np.float32)
-        targets = (*self.targets(block), self.schema.classes is not None)
+        targets = self.targets(block)
         steady = kernels.learn(
             _inputs(block, records), targets, bounds, optimizers[0].rule(1), settings, scratch, scores
         )

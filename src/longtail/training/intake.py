@@ -23,7 +23,7 @@ from longtail.training.scoring import no_rows
 # Input within all three limits is small: it is held in memory, shuffled and tuned on.
 SMALL_VALUES, SMALL_ROWS, SMALL_BYTES = 12_000_000, 2_000_000, 256 << 20
 # A stream's schema is inferred from its first rows, or fewer if they are very wide.
-SAMPLE_ROWS, SAMPLE_VALUES = 20_000, 4_000_000
+SAMPLE_ROWS, SAMPLE_VALUES = 20_000, 8_000_000
 
 Item = TypeVar("Item")
 

@@ -23,7 +23,7 @@ class Tally:
     )  # Weight of each class in each bin.
 
     def add(self, block: Block, scores: np.ndarray) -> None:
-        labels, weights = self.model.targets(block)
+        labels, weights, _ = self.model.targets(block)
         self.sums[_ROWS] += len(block)
         if self.model.schema.classes:
             self.sums[_WEIGHT:_LABEL_SQUARES] += add_binary(scores, labels, weights, self.by_score)

@@ -6,6 +6,7 @@ import numpy as np
 
 from longtail.data.schema import Schema
 from longtail.models.features import sparse_features
+from longtail.models.linear import Priors
 from longtail.optimizers import Adam, Ftrl, Optimizer, Sgd
 from longtail.training.settings import Settings
 
@@ -24,21 +25,19 @@ def new_optimizers(schema: Schema, settings: Settings) -> list[Optimizer]:
 
 
 def choose_rates(
-    optimizers: Sequence[Optimizer], terms: int, precisions: np.ndarray, settings: Settings, factor: float = 1
+    optimizers: Sequence[Optimizer], priors: Priors, settings: Settings, factor: float = 1
 ) -> None:
-    """Set what the user left open, for one pass.
-
-    A row's terms all move at once, so the more there are, the lower the rate. Among the tables, it
-    follows how far their weights have to travel.
-    """
-    spreads = precisions**-0.5
-    shares = np.clip(spreads / np.sqrt(np.mean(spreads**2)), 0.1, 10)
-    for optimizer, share, precision in zip(optimizers, shares.tolist(), precisions.tolist(), strict=True):
-        relative = next((rate for kind, rate in _RELATIVE_RATES.items() if isinstance(optimizer, kind)), 1)
-        optimizer.lr = _rounded(0.6 * factor * relative * share / terms**0.5)
-        if isinstance(optimizer, Ftrl):
+    """Set what the user left open, for one pass. A rate follows how far its weights have to travel."""
+    kind = settings.optimizer_type
+    factor *= next((rate for family, rate in _RELATIVE_RATES.items() if issubclass(kind, family)), 1)
+    rates = 0.5 * np.minimum(priors.spreads, 1)
+    # A row's terms all move at once. Their noise adds up in squares, and their overshoot in full.
+    rates *= factor * min(1, 0.6 / np.sqrt(np.sum(rates**2 * priors.terms)), 6 / np.sum(rates * priors.terms))
+    for optimizer, rate, precision in zip(optimizers, rates.tolist(), priors.precisions, strict=True):
+        if settings.lr is None:
+            optimizer.lr = _rounded(rate)
+        if settings.l2 is None and isinstance(optimizer, Ftrl):
             optimizer.l2 = _rounded(_STREAMING_L2 * precision)
-        settings.apply_rates(optimizer)
 
 
 def _rounded(value: float) -> float:

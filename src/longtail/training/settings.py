@@ -63,12 +63,12 @@ class Settings:
         return _OPTIMIZERS[self.optimizer or "ftrl"]
 
     def apply_rates(self, optimizer: Optimizer) -> None:
-        for name, value in self.given().items():
-            if name in _PENALTIES and not isinstance(optimizer, Ftrl):
-                raise LongtailError(
-                    f"{flag(name)} is a setting of FTRL, which {type(optimizer).__name__} lacks."
-                )
-            if name in ("lr", *_PENALTIES):
+        for name in ("lr", *_PENALTIES):
+            if (value := getattr(self, name)) is not None:
+                if name in _PENALTIES and not isinstance(optimizer, Ftrl):
+                    raise LongtailError(
+                        f"{flag(name)} is a setting of FTRL, which {type(optimizer).__name__} lacks."
+                    )
                 setattr(optimizer, name, value)
 
 

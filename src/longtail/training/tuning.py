@@ -1,7 +1,6 @@
 """Choosing the rate, the penalties and the number of epochs for data that fits in memory."""
 
 import copy
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,6 @@ import numpy as np
 from longtail.data.pipeline import parallel_map
 from longtail.models.features import Block
 from longtail.models.linear import Diverged, Linear
-from longtail.models.priors import estimate_precisions
 from longtail.optimizers import Ftrl, Optimizer
 from longtail.training.metrics import Metrics, Tally
 from longtail.training.rates import batch_size_after, choose_rates, even_bounds
@@ -58,7 +56,7 @@ def shuffled(block: Block, seed: int, step: int) -> Block:
 
 def prepare_stream(model: Linear, first_rows: Block, settings: Settings) -> None:
     """Give a new model its rates. A stream allows no trials."""
-    choose_rates(model.optimizers, first_rows.terms, estimate_precisions(model, first_rows), settings)
+    choose_rates(model.optimizers, model.estimate_priors(first_rows), settings)
 
 
 def tune(model: Linear, block: Block, split: Split | None, settings: Settings, reporter: Reporter) -> Plan:
@@ -70,14 +68,14 @@ def tune(model: Linear, block: Block, split: Split | None, settings: Settings, r
     is_new, splits = model.step == 0, [split] if split else _folds(block, settings.seed or 0)
     batch_size = settings.batch_size or batch_size_after(len(block) // 8)
     parts = [block, *(rows for rows, _ in splits)]
-    estimates = list(parallel_map(functools.partial(estimate_precisions, model), parts)) if is_new else None
+    estimates = list(parallel_map(model.estimate_priors, parts)) if is_new else None
 
     def set_up(part: int, optimizers: Sequence[Optimizer], factor: float) -> Plan:
         plan = Plan(settings.epochs or (_LEAST_EPOCHS if is_new else 1), batch_size)
         if estimates:
-            choose_rates(optimizers, block.terms, estimates[part], settings, factor)
+            choose_rates(optimizers, estimates[part], settings, factor)
             if settings.l2 is None and isinstance(optimizers[0], Ftrl):
-                plan.precisions = estimates[part].tolist()
+                plan.precisions = estimates[part].precisions
         return plan
 
     trials = {}
