@@ -114,6 +114,13 @@ def test_text_is_cut_only_between_rows(tmp_path, monkeypatch, rows, chunk_bytes,
     ] == rows
 
 
+def test_na_is_missing_in_a_column_of_integers(cli):
+    for name, missing in (("empty", None), ("spelled", "NA")):
+        write_csv("rows.csv", ROWS | {"user": [user if user % 5 else missing for user in ROWS["user"]]})
+        cli(f"train rows.csv --out {name}")
+    assert model_contents("spelled") == model_contents("empty")
+
+
 def test_a_quote_inside_a_field_is_a_letter(cli, small_chunks):
     text = write_csv("rows.csv", ROWS).read_text().replace("site-3", 'disk 5"')
     Path("rows.csv").write_text(text)

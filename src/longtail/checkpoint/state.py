@@ -111,7 +111,10 @@ def _write_group(schema: pa.Schema, tables: list[Table], file: BinaryIO) -> None
 
 def _write_vector(vector: np.ndarray, file: BinaryIO) -> None:
     batch = pa.record_batch([to_arrow(vector)], names=["value"])
-    with pa.ipc.new_file(file, batch.schema) as writer:
+    # Histograms are mostly zeros.
+    with pa.ipc.new_file(
+        file, batch.schema, options=pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    ) as writer:
         writer.write_batch(batch)
 
 

@@ -3,18 +3,26 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from longtail.data.files import Piece
-from longtail.data.keys import BadValue, keys_and_forms
+from longtail.data.keys import BadValue, keys_and_forms, shown
 from longtail.data.labels import read_targets, read_weights
 from longtail.data.numbers import check_finite, numbers_from_keys, strict_numbers
 from longtail.data.schema import BOTH, ID, NUMBER, Schema
 from longtail.kernels.text import MISSING_KEY
 
 _ARRAYS = ("keys", "numbers", "labels", "weights")
+
+
+class Texts(NamedTuple):
+    """The values of a BOTH column that are not numbers."""
+
+    rows: np.ndarray
+    first: str
 
 
 @dataclass
@@ -26,7 +34,7 @@ class Batch:
     labels: np.ndarray
     weights: np.ndarray
     share: float = 0.0  # How much of the input has been read.
-    texts: dict[str, np.ndarray] = field(default_factory=dict)  # Rows where a BOTH column has no number.
+    texts: dict[str, Texts] = field(default_factory=dict)  # By column.
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -65,13 +73,16 @@ def encode_features(schema: Schema, table: pa.Table) -> Batch:
     keyed = table.select([column.name for column in schema.of_kind(BOTH, ID)])
     keys, forms = keys_and_forms(keyed)
     numbers, others = numbers_from_keys(keyed, len(both), keys, forms)
-    for i in others:
+    for i, rows in others.items():
         check_finite(both[i], keyed[i], numbers[i], _advice(both[i]))
+        is_missing = np.isnan(numbers[i])  # Here "NA" is missing, not an id.
+        is_missing[rows] = False
+        keys[i, is_missing] = MISSING_KEY
     if plain:
         numbers = np.concatenate(
             [numbers, [strict_numbers(name, table[name], _advice(name)) for name in plain]]
         )
-    texts = {both[i]: rows for i, rows in others.items() if len(rows)}
+    texts = {both[i]: Texts(rows, shown(keyed[i], rows[0])) for i, rows in others.items() if len(rows)}
     return Batch(
         keys, numbers, np.zeros(len(table), np.float32), np.ones(len(table), np.float32), texts=texts
     )

@@ -20,6 +20,8 @@ from longtail.errors import DataError, LongtailError
 MOST_COLUMNS = 20_000
 _NOTES = {".md", ".crc"}
 
+Convert = Callable[[pa.Table], Any]
+
 
 @dataclass
 class Piece:
@@ -66,13 +68,16 @@ class Files:
             self._positions(self._source(path), columns)
 
     def pieces(
-        self, columns: Sequence[str], convert: Callable[[pa.Table], Any] | None = None
+        self, columns: Sequence[str], convert: Convert | None = None, keep: Sequence[str] = ()
     ) -> Generator[Piece, None, None]:
-        """Read the named columns. ``convert`` runs on each chunk, on the thread that parsed it."""
+        """Read the named columns.
+
+        ``convert`` runs on each chunk, on the thread that parsed it. Unless it gives None, the chunk then
+        drops all columns but ``keep``: memory is freed fastest by the thread that took it.
+        """
         current, row, line, passed = -1, 0, 0, 0
-        for file, source, chunk, converted in parallel_map(
-            functools.partial(_run, convert), in_background(self._jobs(columns)), spare=4
-        ):
+        work = functools.partial(_run, convert, keep)
+        for file, source, chunk, converted in parallel_map(work, in_background(self._jobs(columns)), spare=4):
             if file != current:
                 passed += sum(self._sizes[max(current, 0) : file])
                 current, row, line = file, 1, source.first_line
@@ -119,7 +124,7 @@ def fingerprint(paths: Sequence[Path]) -> str:
 
 
 def _run(
-    convert: Callable[[pa.Table], Any] | None, work: tuple[int, Source, Callable[[], Chunk]]
+    convert: Convert | None, keep: Sequence[str], work: tuple[int, Source, Callable[[], Chunk]]
 ) -> tuple[int, Source, Any, Any]:
     """Errors about a row are returned, for only the reader of all earlier chunks knows its number."""
     file, source, job = work
@@ -129,9 +134,12 @@ def _run(
     except BadRow as error:
         return file, source, error, None
     try:
-        return file, source, chunk, convert(chunk.table) if convert and len(chunk.table) else None
+        converted = convert(chunk.table) if convert and len(chunk.table) else None
     except BadValue as error:
         return file, source, chunk, error
+    if converted is not None:
+        chunk.table = chunk.table.select(keep)
+    return file, source, chunk, converted
 
 
 @contextlib.contextmanager

@@ -45,10 +45,13 @@ class Schema:
         """The columns of the first kind, then those of the next. Batches hold columns in this order."""
         return [column for kind in kinds for column in self.columns if column.kind == kind]
 
+    @property
+    def targets(self) -> list[str]:
+        return [self.label, self.weight] if self.weight else [self.label]
+
     def inputs(self, *, labelled: bool) -> list[str]:
         """The columns to read."""
-        targets = [self.label, *filter(None, [self.weight])] if labelled else []
-        return [*targets, *(column.name for column in self.columns)]
+        return [*(self.targets if labelled else []), *(column.name for column in self.columns)]
 
     def expected(self) -> Expected:
         return Expected(self.label, tuple(self.names), self.has_header)

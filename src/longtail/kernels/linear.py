@@ -18,6 +18,13 @@ Targets = tuple[np.ndarray, np.ndarray, bool]  # Labels, weights, and whether th
 
 
 @inline
+def _feature(inputs: Inputs, feature: int, start: int) -> tuple[Any, np.ndarray]:
+    """A feature's records, and which of them each row from ``start`` on uses."""
+    uses, _, starts, records = inputs
+    return floats_at(address_of(records[starts[feature] :])), uses[feature, start:]
+
+
+@inline
 def _add_terms(inputs: Inputs, start: int, scores: np.ndarray) -> None:
     uses, dense, starts, records = inputs
     width = records.shape[1]
@@ -25,8 +32,15 @@ def _add_terms(inputs: Inputs, start: int, scores: np.ndarray) -> None:
         weight, values = records[starts[-2] + term, 0], dense[term, start:]
         for i in range(len(scores)):
             scores[i] += weight * values[i]
-    for feature in range(len(uses)):
-        weights, used = floats_at(address_of(records[starts[feature] :])), uses[feature, start:]
+    for first in range(0, len(uses) - 3, 4):  # Four at a time spares three loads and stores of each score.
+        (a, a_used), (b, b_used) = _feature(inputs, first, start), _feature(inputs, first + 1, start)
+        (c, c_used), (d, d_used) = _feature(inputs, first + 2, start), _feature(inputs, first + 3, start)
+        for i in range(len(scores)):
+            scores[i] += (a[a_used[i] * width] + b[b_used[i] * width]) + (
+                c[c_used[i] * width] + d[d_used[i] * width]
+            )
+    for feature in range(len(uses) - len(uses) % 4, len(uses)):
+        weights, used = _feature(inputs, feature, start)
         for i in range(len(scores)):
             scores[i] += weights[used[i] * width]
 

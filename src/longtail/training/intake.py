@@ -43,7 +43,7 @@ class Intake:
         self.sample: list[pa.Table] = []
         self.sample_rows = min(SAMPLE_ROWS, SAMPLE_VALUES // len(schema.columns))
         files.check_columns(schema.inputs(labelled=True))
-        self._pieces = files.pieces(schema.inputs(labelled=True), self._encode)
+        self._pieces = files.pieces(schema.inputs(labelled=True), self._encode, schema.targets)
 
     def start(self, reporter: Reporter, *, infer: bool) -> Iterator[Batch]:
         """All the input. With ``infer``, the schema is an outline, and is completed first."""

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 
 from longtail.data.batches import Batch, add_targets, encode_features, regroup
 from longtail.data.files import Files, Piece
-from longtail.data.keys import shown
 from longtail.data.pipeline import parallel_map
 from longtail.data.schema import Schema
 from longtail.kernels.threads import get_num_threads
@@ -17,7 +16,8 @@ _VALUES_PER_BLOCK = 1 << 21
 
 
 def read_pieces(schema: Schema, files: Files, *, labelled: bool) -> Iterator[Piece]:
-    return files.pieces(schema.inputs(labelled=labelled), functools.partial(encode_features, schema))
+    encode = functools.partial(encode_features, schema)
+    return files.pieces(schema.inputs(labelled=labelled), encode, schema.targets if labelled else [])
 
 
 def to_batches(
@@ -30,10 +30,10 @@ def to_batches(
         with piece.naming_errors():
             batch = encode_features(schema, piece.chunk.table) if piece.converted is None else piece.converted
         batch.share = piece.share
-        for name, rows in batch.texts.items():
+        for name, (rows, first) in batch.texts.items():
             counts[name] += len(rows)
             if name not in examples:
-                examples[name] = f"{shown(piece.chunk.table[name], rows[0])!r} in {piece.place(int(rows[0]))}"
+                examples[name] = f"{first!r} in {piece.place(int(rows[0]))}"
         yield add_targets(schema, piece, batch) if labelled else batch
     for name, count in counts.items():
         reporter.note(
