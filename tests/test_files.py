@@ -48,7 +48,10 @@ def folder():
     Path("days").mkdir()
     write_csv("days/day_2.csv", part(ROWS, 0, 333))
     pq.write_table(pa.table(part(ROWS, 333, 1900)), "days/day_9.parquet")
-    write_csv("days/day_10.tsv", dict(reversed(part(ROWS, 1900).items())), delimiter="\t")
+    Path("elsewhere").mkdir()
+    Path("days/day_10").symlink_to("../elsewhere")
+    Path("elsewhere/loop").symlink_to("../days")
+    write_csv("elsewhere/rows.tsv", dict(reversed(part(ROWS, 1900).items())), delimiter="\t")
     for name in ("_SUCCESS", ".DS_Store", "README.txt"):
         Path("days", name).write_text("not data")
     return "days"
@@ -127,6 +130,22 @@ def test_a_quote_inside_a_field_is_a_letter(cli, small_chunks):
     assert cli("train rows.csv --json").json["rows"] == 2500
 
 
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_two_stray_quotes_do_not_swallow_the_rows_between_them(cli, refused, delimiter):
+    sites = [{100: '"best shoes', 150: 'tv 55"'}.get(i, site) for i, site in enumerate(ROWS["site"])]
+    write_csv("rows.txt", ROWS | {"site": sites}, delimiter=delimiter, quoting=csv.QUOTE_NONE, quotechar=None)
+    message = refused("train rows.txt")
+    assert "row 101" in message and "--no-quotes" in message
+    assert cli("train rows.txt --no-quotes --json").json["rows"] == 2500
+    assert len(cli("predict model rows.txt --no-quotes").numbers) == 2500
+
+
+@pytest.mark.parametrize(("delimiter", "options"), [(";", []), ("|", []), ("^", ["--delimiter", "^"])])
+def test_a_comma_in_the_header_is_not_the_delimiter(cli, delimiter, options):
+    write_csv("rows.txt", {"label": ROWS["label"], "price, 'EUR',": ROWS["price"]}, delimiter=delimiter)
+    assert "price, 'EUR'," in cli("train rows.txt", *options).err
+
+
 def test_a_row_may_be_longer_than_a_block(cli):
     write_csv("rows.csv", ROWS | {"site": [*ROWS["site"][:-2], "x" * 5_000_000, "y"]})
     assert cli("train rows.csv --json").json["rows"] == 2500
@@ -153,6 +172,9 @@ def test_a_file_without_a_header_may_lose_its_label(cli, refused):
     assert cli("train rows.csv --json").json["rows"] == 2500
     assert cli("predict model new.csv").numbers == cli("predict model rows.csv").numbers
     assert "no column 'c1'" in refused("predict model", write_csv("named.csv", ROWS))
+    write_csv("short.csv", {name: ROWS[name] for name in ("label", "user", "site")}, header=False)
+    assert "unclear which is missing" in refused("predict model short.csv")
+    assert "no column '1'" in refused("train rows.csv --overwrite --label 1")
 
 
 def test_an_empty_line_of_a_single_column_gets_a_prediction(cli):

@@ -61,6 +61,7 @@ def test_keys_follow_their_definition(texts):
         ("123", [["123.0"], [b" 123"], np.array(["123"]), [decimal.Decimal("123.00")]]),
         ("-1", [[-1], [2**64 - 1], [-1.0], np.array([2**64 - 1], np.uint64)]),
         ("1.5", [[1.5], pa.array([1.5], pa.float32())]),
+        ("1e-05", [[1e-5], pa.array([1e-5], pa.float32())]),
         ("True", [[True], ["true"]]),
         ("shoe", [pa.array(["shoe"], kind) for kind in (pa.large_string(), pa.string_view(), pa.binary(4))]),
         ("shoe", [pa.array(["shoe"]).dictionary_encode(), pa.chunked_array([[], ["shoe"]], pa.string())]),

@@ -48,6 +48,14 @@ def test_weight_gradients_match_finite_differences(combiner):
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("unit", [1e-30, 1e30])
+def test_sqrtn_does_not_depend_on_the_weights_unit(unit):
+    table = lt.Table(2, initializer=lt.Constant(1))
+    assert table.lookup_pooled([1, 2], [0, 2], weights=[3 * unit, 4 * unit], combiner="sqrtn")[
+        0
+    ] == pytest.approx(1.4)
+
+
 def test_empty_bags_read_zeros_and_train_nothing():
     table = lt.Table(2)
     assert not table.lookup_pooled([], [0, 0, 0], combiner="mean").any()

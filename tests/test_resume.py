@@ -95,6 +95,14 @@ def test_other_input_starts_at_its_first_row(cli, interrupted, small_chunks):
     assert cli("inspect model --json").json["rows_seen"] == 2048 + 5000
 
 
+def test_an_interrupted_overwrite_goes_on_with_the_same_command(cli, interrupted, small_chunks):
+    write_csv("rows.csv", ROWS)
+    cli("train rows.csv")
+    interrupted("train rows.csv --overwrite --ignore site", blocks=2)
+    assert "Resuming" in cli("train rows.csv --overwrite --ignore site --resume").err
+    assert cli("inspect model --json").json["rows_seen"] == 5000
+
+
 def test_progress_that_a_published_model_has_overtaken_is_not_resumed(
     cli, interrupted, small_chunks, monkeypatch
 ):

@@ -100,6 +100,16 @@ def test_regression_works_in_the_label_s_units(cli, options, rmse):
     assert found["r2"] == pytest.approx(metrics.r2_score(truth, predicted))
 
 
+@pytest.mark.parametrize("early", [0, None])
+def test_a_number_may_start_after_the_sample(cli, small_chunks, early):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=10_000)
+    labels = (rng.random(10_000) < chance(1.5 * x)).astype(int)
+    found = score_on_last_fifth(cli, {"label": labels, "x": [early] * 600 + x[600:].tolist()})
+    assert found["auc"] > metrics.roc_auc_score(labels[8000:], x[8000:]) - 0.01
+    assert cli("inspect model --json").json["keys"] < 100
+
+
 def test_a_cross_learns_what_its_columns_cannot(cli):
     a, b = np.random.default_rng(0).integers(0, 6, (2, 3000))
     columns = {"label": (a + b) % 2, "a": a, "b": [f"b{each}" for each in b]}
@@ -115,6 +125,10 @@ def test_weights_set_the_rate_whatever_their_unit(cli, unit):
     write_csv("rows.csv", {"label": [1, 0] * 1000, "a": ["x"] * 2000, "w": [unit, 9 * unit] * 1000})
     cli("train rows.csv --weight w")
     assert cli("predict model rows.csv").numbers[0] == pytest.approx(0.1, abs=0.01)
+
+
+def test_weights_that_are_all_zero_are_refused(refused):
+    assert "every weight is 0" in refused("train --weight w", write_csv("rows.csv", ROWS | {"w": [0] * 3000}))
 
 
 @pytest.mark.parametrize(
@@ -168,7 +182,15 @@ def test_rows_sorted_by_label_are_shuffled_or_refused(cli, refused, request):
     assert cli("train sorted.csv --json").json["auc"] > 0.78
     assert "sorted by label" in refused("train sorted.csv --overwrite --epochs 1")
     request.getfixturevalue("small_chunks")
-    for options in ("sorted.csv", "sorted_tail.csv", "by_user.csv --label user --task regression"):
+    write_csv("nearly.csv", ROWS | {"label": [5, *sorted(i % 5 for i in range(2999))]})
+    write_csv("mostly_zero.csv", ROWS | {"label": [9.5 * (i % 400 == 7) for i in range(3000)]})
+    cli("train mostly_zero.csv --task regression --overwrite")
+    for options in (
+        "nearly.csv --task regression",
+        "sorted.csv",
+        "sorted_tail.csv",
+        "by_user.csv --label user --task regression",
+    ):
         assert "sorted by label" in refused(f"train {options} --overwrite")
     assert cli("train by_user.csv --overwrite --json").json["epochs"] == 1
 

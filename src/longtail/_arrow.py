@@ -15,6 +15,15 @@ def to_arrow(values: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), [None, pa.py_buffer(flat)])
 
 
+def bytes_to_arrow(values: np.ndarray) -> pa.Array:
+    """From NumPy's fixed-width bytes, whose padding is dropped."""
+    letters = values.view(np.uint8).reshape(len(values), -1)
+    offsets = np.append(0, np.count_nonzero(letters, axis=1).cumsum()).astype(np.int32)
+    return pa.Array.from_buffers(
+        pa.binary(), len(values), [None, pa.py_buffer(offsets), pa.py_buffer(letters[letters != 0])]
+    )
+
+
 def to_numpy(values: pa.Array, dtype: type) -> np.ndarray:
     """The values of a fixed-width array, read as ``dtype``. What stands in place of a null is undefined."""
     return np.frombuffer(values.buffers()[1] or b"", dtype)[values.offset : values.offset + len(values)]

@@ -27,7 +27,7 @@ class Slot(NamedTuple):
 
 @dataclass
 class Optimizer(Settings):
-    lr: float = setting(0.05, low=0)
+    lr: float = setting(0.05, low=0, high=1e6)
 
     rule_type: ClassVar[Any]
     depends_on_step: ClassVar[bool] = False
@@ -105,7 +105,7 @@ class Adam(Optimizer):
     ``t`` counts the table's steps, and the moments of idle rows do not decay.
     """
 
-    lr: float = setting(0.001, low=0)
+    lr: float = setting(0.001, low=0, high=1e6)
     beta1: float = setting(0.9, low=0, high=BELOW_ONE)
     beta2: float = setting(0.999, low=0, high=BELOW_ONE)
     eps: float = setting(1e-8, low=0)

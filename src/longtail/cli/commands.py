@@ -31,7 +31,22 @@ def _number_option(name: str, help: str, kind: Any = float, **more: Any) -> Any:
     return click.option(name, help=help, type=kind, metavar="X" if kind is float else "N", **more)
 
 
-_data = click.argument("data", nargs=-1, required=True, type=_PATH)
+def _one_character(context: click.Context, option: click.Parameter, given: str | None) -> str | None:
+    given = "\t" if given in ("tab", "\\t") else given
+    if given is not None and (len(given.encode()) != 1 or given in '"\r\n'):
+        raise click.BadParameter(f"must be one ASCII character, or the word tab; got {given!r}.")
+    return given
+
+
+def _data(command: Any) -> Any:
+    """The files, and how to read those that are text."""
+    quotes = click.option("--no-quotes", is_flag=True, help='In text files, " is a letter like any other.')
+    delimiter = click.option(
+        "--delimiter", metavar="CHARACTER", callback=_one_character, help="In text files. Default: detected."
+    )
+    return click.argument("data", nargs=-1, required=True, type=_PATH)(delimiter(quotes(command)))
+
+
 _model = click.argument("model", type=_PATH)
 _positive = _list_option("--positive", "Label values of the positive class.")
 _negative = _list_option("--negative", "Label values of the negative class.")
@@ -86,6 +101,8 @@ def app() -> None:
 @_json
 def train(
     data: tuple[Path, ...],
+    delimiter: str | None,
+    no_quotes: bool,
     out: Path,
     valid: tuple[Path, ...],
     resume: bool,
@@ -101,10 +118,20 @@ def train(
     """
     try:
         from longtail.cli.reporter import reporting
+        from longtail.data.source import Dialect
         from longtail.training import run
         from longtail.training.settings import Settings
 
-        request = run.Request(data, out, Settings(**settings), valid, resume, overwrite, save_every)
+        request = run.Request(
+            data,
+            out,
+            Settings(**settings),
+            valid,
+            resume,
+            overwrite,
+            save_every,
+            Dialect(delimiter, not no_quotes),
+        )
         with reporting(threads) as reporter:
             result = run.train(request, reporter)
     except KeyboardInterrupt as stop:
@@ -123,6 +150,8 @@ def train(
 def evaluate(
     model: Path,
     data: tuple[Path, ...],
+    delimiter: str | None,
+    no_quotes: bool,
     positive: list[str] | None,
     negative: list[str] | None,
     threads: int | None,
@@ -130,13 +159,14 @@ def evaluate(
 ) -> None:
     """Measure a model on labelled rows."""
     from longtail.cli.reporter import reporting
+    from longtail.data.source import Dialect
     from longtail.training import scoring, structure
     from longtail.training.trained import Trained
 
     with reporting(threads) as reporter:
         loaded = Trained.load(model).model
         structure.add_classes(loaded.schema, positive, negative)
-        metrics = scoring.evaluate(loaded, data, reporter)
+        metrics = scoring.evaluate(loaded, data, Dialect(delimiter, not no_quotes), reporter)
     _show_result(f"The model in {model}", metrics, as_json)
 
 
@@ -145,17 +175,25 @@ def evaluate(
 @_data
 @click.option("--out", type=_PATH, metavar="FILE", help="Write here instead of to standard output.")
 @_threads
-def predict(model: Path, data: tuple[Path, ...], out: Path | None, threads: int | None) -> None:
+def predict(
+    model: Path,
+    data: tuple[Path, ...],
+    delimiter: str | None,
+    no_quotes: bool,
+    out: Path | None,
+    threads: int | None,
+) -> None:
     """Print one prediction a line, in the order of the rows."""
     from longtail.cli.predictions import write_predictions
     from longtail.cli.reporter import reporting
     from longtail.data.files import Files
+    from longtail.data.source import Dialect
     from longtail.training import scoring
     from longtail.training.trained import Trained
 
     with reporting(threads, bar=out is not None or not sys.stdout.isatty()) as reporter:
         loaded = Trained.load(model).model
-        files = Files(data, loaded.schema.expected())
+        files = Files(data, loaded.schema.expected(Dialect(delimiter, not no_quotes)))
         protected = [*files.paths, *model.glob("longtail-*")]
         write_predictions(scoring.predict(loaded, files, reporter), out, protected)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from longtail.data.source import Dialect
 from longtail.data.synthetic import write_click_log
 from longtail.kernels.metrics import BINS, add_binary
 from longtail.training.metrics import auc
@@ -26,7 +27,7 @@ def run_demo(rows: int, out: Path | None, reporter: Reporter) -> dict[str, Any]:
         write_click_log(clicks, rows, seed=0)
         logits, labels = write_click_log(test, _TEST_ROWS, seed=1)
         train(Request([clicks], out, Settings()), reporter)
-        metrics = evaluate(Trained.load(out).model, [test], reporter)
+        metrics = evaluate(Trained.load(out).model, [test], Dialect(), reporter)
     by_score = np.zeros(2 * BINS)
     add_binary(
         logits.astype(np.float32), labels.astype(np.float32), np.ones(_TEST_ROWS, np.float32), by_score

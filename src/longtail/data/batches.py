@@ -70,14 +70,15 @@ def regroup(batches: Iterable[Batch], rows: int, skip: int = 0) -> Iterator[list
 def encode_features(schema: Schema, table: pa.Table) -> Batch:
     """Any thread may run this. Labels are left at 0 and weights at 1."""
     both, plain = ([column.name for column in schema.of_kind(kind)] for kind in (BOTH, NUMBER))
-    keyed = table.select([column.name for column in schema.of_kind(BOTH, ID)])
+    columns = schema.of_kind(BOTH, ID)
+    keyed = table.select([column.name for column in columns])
     keys, forms = keys_and_forms(keyed)
     numbers, others = numbers_from_keys(keyed, len(both), keys, forms)
     for i, rows in others.items():
         check_finite(both[i], keyed[i], numbers[i], _advice(both[i]))
-        is_missing = np.isnan(numbers[i])  # Here "NA" is missing, not an id.
-        is_missing[rows] = False
-        keys[i, is_missing] = MISSING_KEY
+        has_no_key = np.isnan(numbers[i]) if columns[i].has_fractions else np.floor(numbers[i]) != numbers[i]
+        has_no_key[rows] = False  # Other text is an id, but "NA" is missing.
+        keys[i, has_no_key] = MISSING_KEY
     if plain:
         numbers = np.concatenate(
             [numbers, [strict_numbers(name, table[name], _advice(name)) for name in plain]]

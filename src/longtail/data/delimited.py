@@ -6,16 +6,16 @@ import csv
 import functools
 import io
 import itertools
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv as pcsv
 
-from longtail.data.names import Names, folded
-from longtail.data.numbers import MISSING_TEXT, NUMBER_TEXT
+from longtail.data.headers import default_names, is_header, sniff_delimiter
+from longtail.data.names import Names
 from longtail.data.source import BadRow, Chunk, Expected
 from longtail.errors import DataError
 from longtail.kernels.lines import whole_rows
@@ -25,7 +25,6 @@ LONGEST_ROW = 16 << 20  # Bytes.
 _CHUNK_BYTES = 4 << 20
 _BLOCK_BYTES = 384 << 10  # For 40 columns. Arrow walks a block once for each, so its rows must stay in cache.
 _HEAD_BYTES = 1 << 20
-_DELIMITERS = "\t,;|"
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW))
 
@@ -40,9 +39,10 @@ class Delimited:
                 f"{path}: not UTF-8 text. Save it as UTF-8, or name it for its format (.parquet, .gz)."
             )
         text = head.decode("utf-8-sig", "surrogateescape")
-        self._delimiter = _sniff_delimiter(text.lstrip("\r\n ").partition("\n")[0].partition("\r")[0])
+        self._delimiter = expected.dialect.delimiter or sniff_delimiter(text)
+        self._quotes = expected.dialect.quotes
         lines = io.StringIO(text, newline="")
-        reader = csv.reader(lines, delimiter=self._delimiter)
+        reader = self._reader(lines)
         first = next((row for row in reader if len(row) > 1 or "".join(row).strip()), None)
         if first is None:
             raise DataError(f"{path}: the file is empty.")
@@ -52,8 +52,9 @@ class Delimited:
                 f"{path}: the first row is longer than {_HEAD_BYTES >> 20} MB, or a quote in it never closes."
             )
         first = [cell.strip().encode(errors="surrogateescape").decode(errors="replace") for cell in first]
-        self.has_header = _is_header(first, list(itertools.islice(reader, 100)), expected)
-        self.names = Names(first if self.has_header else _default_names(len(first), expected), path)
+        later = list(itertools.islice(reader, 100))
+        self.has_header = is_header(first, later, expected)
+        self.names = Names(first if self.has_header else default_names(path, [first, *later], expected), path)
         self.first_line = header_lines + 1 if self.has_header else 1
         self._start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
         self._start += len(text[:header_end].encode(errors="surrogateescape")) * self.has_header
@@ -81,13 +82,15 @@ class Delimited:
                 if not count:
                     text[len(rest)] = ord("\n")  # The last row may lack one.
                 text = text[: len(rest) + max(count, 1)]
-                end, lines, quoted = whole_rows(text, ord(self._delimiter))
+                end, lines, quoted, swallows = whole_rows(
+                    text, ord(self._delimiter), len(names), self._quotes
+                )
                 rest = text[end:]
                 if end:
                     parse = functools.partial(self._parse, text[:end], quoted, names, converting)
                     yield functools.partial(self._chunk, parse, text[:end], lines, raw.tell() / size)
-                elif not count or len(rest) > LONGEST_ROW:
-                    yield functools.partial(_refuse_endless_row, quoted)
+                if swallows or (not end and (not count or len(rest) > LONGEST_ROW)):
+                    yield functools.partial(_refuse_endless_row, quoted, swallows)
                     return
 
     def _chunk(self, parse: Callable[[], pa.Table], text: np.ndarray, lines: int, share: float) -> Chunk:
@@ -119,11 +122,14 @@ class Delimited:
         parsing.invalid_row_handler = lambda row: "error" if row.text.strip(" \t") else "skip"
         return pcsv.read_csv(pa.BufferReader(text), reading, parsing, converting)
 
+    def _reader(self, lines: io.StringIO) -> Any:
+        return csv.reader(
+            lines, delimiter=self._delimiter, quoting=csv.QUOTE_MINIMAL if self._quotes else csv.QUOTE_NONE
+        )
+
     def _rows(self, text: np.ndarray) -> Iterator[tuple[int, list[str]]]:
         """Each row with its line, the slow way, for messages."""
-        reader = csv.reader(
-            io.StringIO(text.tobytes().decode("latin-1"), newline=""), delimiter=self._delimiter
-        )
+        reader = self._reader(io.StringIO(text.tobytes().decode("latin-1"), newline=""))
         line, count = 0, len(self.names.all)
         for fields in reader:
             is_blank = not self._delimiter.join(fields).strip(" \t")
@@ -145,46 +151,8 @@ class Delimited:
                 )
 
 
-def _refuse_endless_row(quoted: bool) -> Chunk:
-    raise BadRow(
-        0,
-        0,
-        "a quote opens here and never closes" if quoted else f"the row is longer than {LONGEST_ROW >> 20} MB",
-    )
-
-
-def _sniff_delimiter(line: str) -> str:
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_DELIMITERS)
-    try:
-        return sniffer.sniff(line[:4096], _DELIMITERS).delimiter
-    except csv.Error:  # A single column.
-        return ","
-
-
-def _default_names(count: int, expected: Expected) -> list[str]:
-    if not expected.had_header and count == len(expected.columns) - 1:  # New rows, which have no label yet.
-        return [name for name in expected.columns if name != expected.label]
-    return [f"c{i}" for i in range(count)]
-
-
-def _is_header(first: list[str], later: list[list[str]], expected: Expected) -> bool:
-    cells = set(map(folded, first))
-    if expected.columns:
-        known = cells & set(map(folded, expected.columns))
-        return expected.had_header or 2 * len(known) > len(first) or _names_over_numbers(first, later)
-    label = folded(expected.label or "label")
-    if label in cells and not re.fullmatch(r"c\d+", label):
-        return True
-    # Otherwise names are not numbers, and are not among their column's values.
-    if any(NUMBER_TEXT.match(cell) for cell in first):
-        return False
-    return not any(
-        cell and cell == value.strip() for row in later for cell, value in zip(first, row, strict=False)
-    )
-
-
-def _names_over_numbers(first: list[str], later: list[list[str]]) -> bool:
-    """Whether a row is surely no data: all words, where the next row has numbers."""
-    are_words = not any(NUMBER_TEXT.match(cell) or MISSING_TEXT.match(cell) or not cell for cell in first)
-    return are_words and any(NUMBER_TEXT.match(cell.strip()) for row in later[:1] for cell in row)
+def _refuse_endless_row(quoted: bool, swallows: bool) -> Chunk:
+    if not quoted:
+        raise BadRow(0, 0, f"the row is longer than {LONGEST_ROW >> 20} MB")
+    fate = "closes only after what look like other rows" if swallows else "never closes"
+    raise BadRow(0, 0, f"a quote opens here and {fate}. If quotes are letters in this file, pass --no-quotes")

@@ -2,23 +2,21 @@
 
 import contextlib
 import functools
-import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import xxhash
 
 from longtail.data.delimited import Delimited
 from longtail.data.keys import BadValue
+from longtail.data.listing import files_in
 from longtail.data.pipeline import in_background, parallel_map
 from longtail.data.source import BadRow, Chunk, Expected, Source
-from longtail.errors import DataError, LongtailError
+from longtail.errors import DataError
 
 MOST_COLUMNS = 20_000
-_NOTES = {".md", ".crc"}
 
 Convert = Callable[[pa.Table], Any]
 
@@ -53,13 +51,15 @@ class Files:
     """Files are read in the order given, and those of a folder in the order of their names."""
 
     def __init__(self, paths: Sequence[Path], expected: Expected) -> None:
-        self.paths = [file for path in paths for file in _files_in(path)]
+        self.paths = [file for path in paths for file in files_in(path)]
         self.name = str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
         self._sizes = [path.stat().st_size for path in self.paths]
         self.size = sum(self._sizes)
         self.first = _open(self.paths[0], expected)
         if not expected.columns:
-            expected = Expected(None, tuple(self.first.names.all), self.first.has_header)
+            expected = Expected(
+                None, tuple(self.first.names.all), self.first.has_header, (), expected.dialect
+            )
         self._expected = expected
 
     def check_columns(self, columns: Sequence[str]) -> None:
@@ -110,19 +110,6 @@ class Files:
                     yield file, source, job
 
 
-def fingerprint(paths: Sequence[Path]) -> str:
-    """Tells one input from another wherever it is stored, by each file's size and 4 MB spread over it."""
-    digest = xxhash.xxh3_128()
-    for path in (file for given in paths for file in _files_in(given)):
-        size = path.stat().st_size
-        digest.update(size.to_bytes(8))
-        with path.open("rb") as file:
-            for start in [*range(0, size, max(size // 64, 1 << 16)), max(size - (1 << 16), 0)]:
-                file.seek(start)
-                digest.update(file.read(1 << 16))
-    return digest.hexdigest()
-
-
 def _run(
     convert: Convert | None, keep: Sequence[str], work: tuple[int, Source, Callable[[], Chunk]]
 ) -> tuple[int, Source, Any, Any]:
@@ -163,30 +150,3 @@ def _open(path: Path, expected: Expected) -> Source:
     if len(source.names.all) > MOST_COLUMNS:
         raise DataError(f"{path} has {len(source.names.all):,} columns, and the limit is {MOST_COLUMNS:,}.")
     return source
-
-
-def _files_in(path: Path) -> list[Path]:
-    if not path.is_dir():
-        if not path.is_file():
-            raise LongtailError(
-                f"{path}: {'not a regular file' if path.exists() else 'no such file or folder'}."
-            )
-        return [path]
-    files = [file for file in sorted(path.rglob("*"), key=_natural_order) if _is_data(file, path)]
-    if not files:
-        raise DataError(f"{path}: the folder holds no data files.")
-    return files
-
-
-def _is_data(file: Path, folder: Path) -> bool:
-    """Leaves out what is kept beside data: _SUCCESS, hidden files, notes, empty parts and models."""
-    is_hidden = any(
-        part.startswith((".", "_", "longtail-", "longtail.")) for part in file.relative_to(folder).parts
-    )
-    is_note = file.suffix.lower() in _NOTES or file.stem.lower() in ("readme", "license", "licence")
-    return file.is_file() and file.stat().st_size > 0 and not (is_hidden or is_note)
-
-
-def _natural_order(path: Path) -> list[tuple[str, int]]:
-    """Puts day_2 before day_10."""
-    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", str(path))]

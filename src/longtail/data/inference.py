@@ -36,8 +36,8 @@ def infer_column(name: str, values: pa.Array, kind: str | None = None) -> Column
         return Column(name, ID)
     numbers, others = read_numbers(values)
     present = np.sort(numbers[np.isfinite(numbers)])
+    is_whole = bool((np.floor(present) == present).all())
     if kind is None:
-        is_whole = bool((np.floor(present) == present).all())
         is_huge = len(present) > 0 and max(-present[0], present[-1]) >= 2**53
         if len(others):
             _refuse_dressed_numbers(name, _distinct_texts(values.take(to_arrow(others[:_TRIED_FIRST]))))
@@ -46,7 +46,12 @@ def infer_column(name: str, values: pa.Array, kind: str | None = None) -> Column
         if is_huge and is_whole and not np.isinf(numbers).any():
             return Column(name, ID)
         kind = BOTH if is_whole or len(others) else NUMBER
-    return Column(name, kind, _edges(present), _scales(present))
+    if len(present) and present[0] < present[-1]:
+        return Column(name, kind, _edges(present), _scales(present), not is_whole)
+    # The sample says nothing of the values to come, so bins and scale are logarithmic, to suit any.
+    usual = float(_signed_log(present[0])) if len(present) else 0.0
+    edges = np.concatenate([-(2.0 ** np.arange(12, -4, -1)), [0], 2.0 ** np.arange(-10, 33)])
+    return Column(name, kind, edges.tolist(), [Scale(True, usual - 10, usual + 10, usual, 2.0)], not is_whole)
 
 
 def _distinct_texts(values: pa.Array) -> list[str]:
@@ -74,8 +79,6 @@ def _is_mostly_text(values: pa.Array, numbers: np.ndarray, others: np.ndarray) -
 
 def _edges(present: np.ndarray) -> list[float]:
     """Quantiles of the sorted sample, more of them in a larger one, and finer towards both tails."""
-    if not len(present):
-        return [0.0, *(2.0 ** np.arange(31)).tolist()]
     count = int(np.clip(len(present) ** (1 / 3), 2, 32))
     tails = 1 / (count * 2.0 ** np.arange(1, 5))
     tails = tails[tails * len(present) >= 20]
@@ -89,13 +92,14 @@ def _edges(present: np.ndarray) -> list[float]:
 
 
 def _scales(present: np.ndarray) -> list[Scale]:
-    if not len(present) or present[0] == present[-1]:
-        return []
     plain = _scale(present, log=False)
     scores = (present - plain.mean) / present.std()
     is_skewed = abs(np.mean(scores * scores * scores)) > 1.5
-    logs = np.copysign(np.log1p(np.abs(present)), present)
-    return [plain, _scale(logs, log=True)] if is_skewed else [plain]
+    return [plain, _scale(_signed_log(present), log=True)] if is_skewed else [plain]
+
+
+def _signed_log(numbers: np.ndarray) -> np.ndarray:
+    return np.copysign(np.log1p(np.abs(numbers)), numbers)
 
 
 def _scale(values: np.ndarray, *, log: bool) -> Scale:

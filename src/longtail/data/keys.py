@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from longtail._arrow import exported, to_arrow, to_mask, to_numpy
+from longtail._arrow import bytes_to_arrow, exported, to_mask, to_numpy
 from longtail.kernels import text
 from longtail.kernels.grouping import SEEN_PER_ID, number_each_row
 from longtail.kernels.text import INTEGER, MISSING, MISSING_KEY, TEXT
@@ -47,7 +47,7 @@ def hash_ids(values: Any) -> np.ndarray:
 
 
 def _plain(value: Any) -> Any:
-    return str(value) if isinstance(value, int) else value
+    return str(value) if isinstance(value, int | float) else value
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -145,5 +145,6 @@ def _float_keys(name: str, array: pa.Array, keys: np.ndarray, forms: np.ndarray)
     missing = np.isnan(values)
     keys[missing], forms[missing] = MISSING_KEY, MISSING
     if len(rest := np.flatnonzero(~(is_whole | missing))):
-        hashed = column_keys(as_text(array.take(to_arrow(rest))))[0]
-        keys[rest], forms[rest] = hashed[0], TEXT
+        # Spelled as Python and pandas write them (1e-05), which is not how Arrow does.
+        distinct, places = np.unique(values[rest].astype(f"f{array.type.byte_width}"), return_inverse=True)
+        keys[rest], forms[rest] = column_keys(bytes_to_arrow(distinct.astype("S32")))[0][0, places], TEXT

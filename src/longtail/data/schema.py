@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from longtail.data.labels import Classes
-from longtail.data.source import Expected
+from longtail.data.source import Dialect, Expected
 
 ID, NUMBER, BOTH = "id", "number", "number+id"
 
@@ -26,6 +26,7 @@ class Column:
     kind: str  # BOTH is for integers, which may be counts or ids, and for numbers mixed with text.
     edges: list[float] = field(default_factory=list)  # Where each bin of a number starts.
     scales: list[Scale] = field(default_factory=list)
+    has_fractions: bool = False  # If the sample had none, later ones are numbers only, with no key each.
 
 
 @dataclass
@@ -53,8 +54,9 @@ class Schema:
         """The columns to read."""
         return [*(self.targets if labelled else []), *(column.name for column in self.columns)]
 
-    def expected(self) -> Expected:
-        return Expected(self.label, tuple(self.names), self.has_header)
+    def expected(self, dialect: Dialect) -> Expected:
+        classes = (*self.classes.positive, *self.classes.negative) if self.classes else ()
+        return Expected(self.label, tuple(self.names), self.has_header, classes, dialect)
 
     def to_json(self) -> dict[str, Any]:
         columns = [vars(each) | {"scales": list(map(vars, each.scales))} for each in self.columns]

@@ -10,12 +10,21 @@ import pyarrow as pa
 from longtail.data.names import Names
 
 
+class Dialect(NamedTuple):
+    """What the user says of delimited text."""
+
+    delimiter: str | None = None
+    quotes: bool = True
+
+
 class Expected(NamedTuple):
     """What is known of a file's columns before it is opened, to tell a header from a first row."""
 
     label: str | None = None
     columns: tuple[str, ...] = ()  # Those of the file that the model was trained on, or of the first file.
     had_header: bool = True
+    classes: tuple[str, ...] = ()  # The label's values.
+    dialect: Dialect = Dialect()
 
 
 @dataclass

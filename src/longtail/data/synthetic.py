@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv as pcsv
 
-from longtail._arrow import to_arrow
+from longtail._arrow import bytes_to_arrow, to_arrow
 
 _SIZES = {"user": 20_000, "ad": 5_000, "site": 300, "device": 4}
 _SPREADS = {"user": 0.5, "ad": 0.7, "site": 0.6, "device": 0.3}  # Of each value's effect on the logit.
@@ -23,10 +23,7 @@ def write_click_log(path: Path, rows: int, seed: int) -> tuple[np.ndarray, np.nd
         if name == "user":
             columns[name] = to_arrow(world.integers(0, 2**63, size)[chosen])
         else:
-            names = np.array([f"{name}-{i:04}" for i in range(size)], "S")
-            columns[name] = pa.FixedSizeBinaryArray.from_buffers(
-                pa.binary(names.itemsize), rows, [None, pa.py_buffer(names[chosen].tobytes())]
-            ).cast(pa.binary())
+            columns[name] = bytes_to_arrow(np.array([f"{name}-{i}" for i in range(size)], "S")[chosen])
     views, price = draws.geometric(0.1, rows), draws.lognormal(3, 0.6, rows).round(2)
     logits += 0.3 * (np.log(views) - 2) - 0.4 * (np.log(price) - 3)
     clicks = (draws.random(rows) < 1 / (1 + np.exp(-logits))).astype(np.int8)

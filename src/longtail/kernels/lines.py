@@ -5,7 +5,8 @@ import numpy as np
 from longtail.kernels.jit import inline, kernel
 from longtail.kernels.memory import address_of, count_bits, equal_of_32_bytes
 
-_QUOTE, _FEED, _RETURN = b'"\n\r'
+_QUOTE, _FEED, _RETURN, _TAB = b'"\n\r\t'
+_SEPARATORS_BY_CHANCE = 24  # Prose may hold this many commas, and just so many for each line.
 
 
 @inline
@@ -20,22 +21,39 @@ def _count(text: np.ndarray, first: int, second: int) -> tuple[int, int]:
     return firsts, seconds
 
 
+@inline
+def _holds_rows(field: np.ndarray, delimiter: int, newline: int, columns: int) -> bool:
+    """Whether a quoted field is really several rows, caught between two quotes that were meant as letters."""
+    count, breaks = _count(field, delimiter, newline)
+    least = 1 if delimiter == _TAB else _SEPARATORS_BY_CHANCE
+    return breaks > 0 and count == breaks * (columns - 1) and count >= least
+
+
 @kernel
-def whole_rows(text: np.ndarray, delimiter: int) -> tuple[int, int, bool]:
-    """The length of the whole rows that start ``text``, their lines, and whether it holds a quote."""
+def whole_rows(text: np.ndarray, delimiter: int, columns: int, quoting: bool) -> tuple[int, int, bool, bool]:
+    """The length of the whole rows that start ``text``, and their lines.
+
+    Also whether there are quotes to heed, and whether the next row has one that swallows other rows.
+    """
     quotes, lines = _count(text, _QUOTE, _FEED)
     newline = _FEED if lines else _RETURN
     lines = lines or _count(text, _RETURN, _RETURN)[0]
-    end = len(text)
+    end, swallows = len(text), False
     while end > 0 and text[end - 1] != newline:
         end -= 1
-    if quotes:  # A quoted field may span lines.
-        last, end, quoted, may_open = end, 0, False, True
+    if quotes and quoting:  # A quoted field may span lines.
+        last, end, start, quoted, may_open, spans = end, 0, 0, False, True, False
         for i in range(last):
             if text[i] == _QUOTE and (quoted or may_open):
                 quoted, may_open = not quoted, True  # A doubled quote closes the field and opens it again.
-            elif not quoted:
+            elif quoted:
+                spans |= text[i] == newline
+            else:
                 may_open = text[i] == newline or text[i] == delimiter
+                if may_open and spans and _holds_rows(text[start:i], delimiter, newline, columns):
+                    swallows = True
+                    break
+                start, spans = (i + 1, False) if may_open else (start, spans)
                 end = i + 1 if text[i] == newline else end
         lines -= _count(text[end:last], newline, newline)[0]
-    return end, lines, quotes > 0
+    return end, lines, quotes > 0 and quoting, swallows

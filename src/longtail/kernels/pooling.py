@@ -33,7 +33,7 @@ def _bag_scale(bags: Bags, bag: int) -> float:
     if len(weights):
         divisor = 0.0
         for weight in weights[offsets[bag] : offsets[bag + 1]]:
-            divisor += float(weight) if combiner == _MEAN else float(weight) * float(weight)
+            divisor += weight if combiner == _MEAN else np.float64(weight) ** 2
     if divisor == 0:
         return 0.0
     return 1 / (divisor if combiner == _MEAN else math.sqrt(divisor))

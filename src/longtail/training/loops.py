@@ -23,7 +23,7 @@ def stream(
         tally = Tally(model) if progress.epoch else progress.tally
         for block in to_blocks(model.schema, batches, settings.batch_size or 1, skip=progress.row):
             if not progress.epoch:
-                progress.order.add(block.labels)
+                progress.order.add(model.targets(block)[0])
                 progress.order.check(files.name, finished=False)
             tally.add(
                 block,

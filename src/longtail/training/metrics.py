@@ -37,6 +37,10 @@ class Tally:
         return int(self.sums[_ROWS])
 
     @property
+    def weight(self) -> float:
+        return float(self.sums[_WEIGHT])
+
+    @property
     def loss(self) -> float:
         """Log loss, or in regression the mean squared error."""
         scale = 1 if self.model.schema.classes else self.model.schema.label_std**2

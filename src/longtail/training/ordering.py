@@ -17,6 +17,8 @@ class LabelOrder:
     positives: float = 0.0
     rises: int = 0
     falls: int = 0
+    squares: float = 0.0  # Of the labels, and of the steps between them.
+    step_squares: float = 0.0
     last: float = 0.0
     run: int = 0  # How many rows at the end share the last label.
 
@@ -28,11 +30,13 @@ class LabelOrder:
         self.run = len(labels) - int(changes[-1]) if len(changes) else self.run + len(labels)
         self.rows, self.last = self.rows + len(labels), float(labels[-1])
         self.positives += float(labels.sum(dtype=np.float64))
+        self.squares += float(np.square(labels).sum(dtype=np.float64))
+        self.step_squares += float(np.square(steps).sum(dtype=np.float64))
 
     def check(self, name: str, *, finished: bool) -> None:
         if self._is_sorted(finished):
             raise DataError(
-                f"{name}: the rows are sorted by label (the last {self.run} of {self.rows} have the same), "
+                f"{name}: the rows are sorted by label, or end in a long run of one, "
                 "so a streaming pass would give a useless model. Shuffle them first, for example with shuf. "
                 "A small file is shuffled for you, except under --epochs 1."
             )
@@ -40,7 +44,10 @@ class LabelOrder:
     def _is_sorted(self, finished: bool) -> bool:
         changes = self.rises + self.falls
         if not self.binary:
-            return finished and self.rows >= 50 and changes > 0 and min(self.rises, self.falls) == 0
+            turns, scatter = min(self.rises, self.falls), self.squares - self.positives**2 / self.rows
+            # Few turns alone may be a label that is mostly 0, and small steps alone a smooth series.
+            nearly = turns * 100 < self.rows and self.step_squares * 10 < scatter
+            return finished and self.rows >= 50 and changes > 0 and (turns == 0 or nearly)
         by_chance = 2 * self.positives * (1 - self.positives / self.rows)
         if 0 < changes * _FAR_TOO_FEW < by_chance:
             return True

@@ -2,16 +2,18 @@
 
 import contextlib
 import dataclasses
+import functools
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 
 from longtail import checkpoint
 from longtail.checkpoint import folder as folders
+from longtail.data.listing import fingerprint
 from longtail.training.metrics import Tally
 from longtail.training.ordering import LabelOrder
 from longtail.training.trained import UNFINISHED, Trained
@@ -28,7 +30,6 @@ class Interrupted(KeyboardInterrupt):
 @dataclass
 class Progress:
     trained: Trained
-    input: str  # The fingerprint of the files.
     base: str | None  # The version of the published model when the run began.
     tally: Tally  # Of the first epoch, each row scored before it was learned.
     order: LabelOrder
@@ -36,10 +37,11 @@ class Progress:
     epoch: int = 0
     row: int = 0  # Rows done in this epoch.
 
-    def save(self, out: Path) -> None:
+    def save(self, out: Path, input_fingerprint: str) -> None:
         state = self.trained.to_state(_KIND)
         state.details["progress"] = {
-            **{name: getattr(self, name) for name in ("input", "base", "epoch", "row")},
+            "input": input_fingerprint,
+            **{name: getattr(self, name) for name in ("base", "epoch", "row")},
             "order": dataclasses.asdict(self.order),
             "plan": self.plan and dataclasses.asdict(self.plan),
         }
@@ -50,6 +52,7 @@ class Progress:
     def load(out: Path) -> "Progress":
         state = checkpoint.load(out / UNFINISHED, _KIND)
         trained, saved = Trained.from_state(state), state.details["progress"]
+        del saved["input"]
         tally = Tally(trained.model, **{name: vector.copy() for name, vector in state.vectors.items()})
         parts = {"order": LabelOrder(**saved["order"]), "plan": saved["plan"] and Plan(**saved["plan"])}
         return Progress(trained, tally=tally, **(saved | parts))
@@ -66,14 +69,15 @@ def unfinished_input(out: Path) -> str | None:
 class Keeper:
     """Saves progress between blocks: now and then, and once Ctrl-C or a request to terminate has come."""
 
-    def __init__(self, out: Path, seconds: float) -> None:
+    def __init__(self, out: Path, paths: Sequence[Path], seconds: float) -> None:
         self._out, self._seconds = out, seconds
+        self._fingerprint = functools.cache(lambda: fingerprint(paths))  # A short run never needs it.
         self._due, self._signalled = time.monotonic() + seconds, False
 
     def between_blocks(self, progress: Progress) -> None:
         start, stopping = time.monotonic(), self._signalled
         if stopping or start >= self._due:
-            progress.save(self._out)
+            progress.save(self._out, self._fingerprint())
             end = time.monotonic()
             self._due = end + max(self._seconds, _WORK_PER_SAVE * (end - start))
         if stopping:

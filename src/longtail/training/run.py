@@ -4,19 +4,19 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from longtail import checkpoint
 from longtail.checkpoint import folder as folders
 from longtail.data.batches import Batch
-from longtail.data.files import Files, fingerprint
+from longtail.data.files import Files
+from longtail.data.listing import fingerprint
 from longtail.data.names import Names
 from longtail.data.schema import Schema
-from longtail.data.source import Expected
+from longtail.data.source import Dialect, Expected
 from longtail.errors import DataError, LongtailError
 from longtail.models.features import make_block
 from longtail.models.linear import Linear
@@ -34,8 +34,7 @@ from longtail.training.trained import UNFINISHED, Trained
 from longtail.training.tuning import Split, prepare_stream, tune
 
 
-@dataclass
-class Request:
+class Request(NamedTuple):
     paths: Sequence[Path]
     out: Path
     settings: Settings
@@ -43,15 +42,12 @@ class Request:
     resume: bool = False
     overwrite: bool = False
     save_every: float = 60.0
+    dialect: Dialect = Dialect()
 
 
 def train(request: Request, reporter: Reporter) -> dict[str, Any]:
     """Train, publish the model in ``request.out``, and return its metrics."""
     out, started = request.out, time.monotonic()
-    if request.resume and request.overwrite:
-        raise LongtailError(
-            "--resume goes on from the saved model and --overwrite discards it. Pass only one."
-        )
     if out.exists() and not out.is_dir():
         raise LongtailError(f"{out} is a file, and --out must name a folder.")
     with contextlib.ExitStack() as stack:
@@ -71,14 +67,12 @@ def _train(request: Request, reporter: Reporter, stack: contextlib.ExitStack) ->
     batches = data.start(reporter, infer=trained is None)
     trained = trained or Trained(Linear.untrained(schema, new_optimizers(schema, settings)), settings)
     reporter.schema(schema)
-    model, valid = trained.model, _validation_rows(schema, request.valid, keep=data.is_small)
+    model, valid = trained.model, _validation_rows(schema, request, keep=data.is_small)
     if progress is None:
         order = LabelOrder(schema.classes is not None, schema.label_mean if model.step else None)
-        progress = Progress(
-            trained, fingerprint(request.paths), folders.version_of(request.out), Tally(model), order
-        )
+        progress = Progress(trained, folders.version_of(request.out), Tally(model), order)
 
-    keeper = Keeper(request.out, request.save_every)
+    keeper = Keeper(request.out, files.paths, request.save_every)
     if data.is_small:
         rows = list(batches)
         block = make_block(schema, rows)
@@ -98,8 +92,12 @@ def _train(request: Request, reporter: Reporter, stack: contextlib.ExitStack) ->
         order = progress.order
         _require_both_classes(trained, files, order.positives / order.rows, is_new=order.known_rate is None)
         result = {"measured_on": "each row before it was learned", **progress.tally.metrics()}
+    if not progress.tally.weight:
+        raise DataError(
+            f"{files.name}, column {schema.weight!r}: every weight is 0, so nothing can be learned."
+        )
     if request.valid:
-        measured = scoring.evaluate(model, request.valid, reporter)
+        measured = scoring.evaluate(model, request.valid, request.dialect, reporter)
         result |= {"measured_on": "the validation rows", **measured, "rows": result["rows"]}
 
     trained.last_run = result = {"rows": result["rows"], "epochs": progress.epoch, **result}
@@ -118,11 +116,16 @@ def _starting_point(request: Request, reporter: Reporter) -> tuple[Trained | Non
             raise LongtailError(
                 f"{out} already holds {held}. Pass --resume to go on from it, or --overwrite to replace it."
             )
-        return None, None, Files(request.paths, Expected(given.label))
+        return None, None, Files(request.paths, Expected(given.label, dialect=request.dialect))
     unfinished, progress = unfinished_input(out), None
+    is_same_input = unfinished is not None and unfinished == fingerprint(request.paths)
+    if request.overwrite and not is_same_input:  # An interrupted --overwrite may be run again with --resume.
+        raise LongtailError(
+            "--resume goes on from the saved model and --overwrite discards it. Pass only one."
+        )
     if unfinished is None and not folders.is_published(out):
         raise LongtailError(f"{out} holds no model to resume. Leave out --resume to start one.")
-    if unfinished == fingerprint(request.paths):
+    if is_same_input:
         progress = Progress.load(out)
         trained = progress.trained
         reporter.note(f"Resuming the unfinished run after {progress.row} rows of epoch {progress.epoch + 1}.")
@@ -140,7 +143,7 @@ def _starting_point(request: Request, reporter: Reporter) -> tuple[Trained | Non
     _change_settings(trained, given)
     if progress and progress.plan:
         progress.plan.follow(given)
-    files = Files(request.paths, trained.model.schema.expected())
+    files = Files(request.paths, trained.model.schema.expected(request.dialect))
     known = Names(trained.model.schema.names, out)
     if new := [name for name in files.first.names.all if name and known.find(name) is None]:
         reporter.note(f"The saved model has no use for new columns: {', '.join(new)}.")
@@ -156,11 +159,11 @@ def _change_settings(trained: Trained, given: Settings) -> None:
     trained.settings = dataclasses.replace(trained.settings, **changes)
 
 
-def _validation_rows(schema: Schema, paths: Sequence[Path], *, keep: bool) -> list[Batch]:
+def _validation_rows(schema: Schema, request: Request, *, keep: bool) -> list[Batch]:
     """The first rows, to tune on. All are read now, so that a bad one does not waste a whole run."""
     kept: list[Batch] = []
-    if paths:
-        schema, files = scoring.open_labelled(schema, paths)
+    if request.valid:
+        schema, files = scoring.open_labelled(schema, request.valid, request.dialect)
         rows = 0
         for batch in to_batches(schema, read_pieces(schema, files, labelled=True), Reporter(), labelled=True):
             kept += [batch] * (keep and is_small(rows, schema))

@@ -8,6 +8,7 @@ import numpy as np
 
 from longtail.data.files import Files
 from longtail.data.schema import Schema
+from longtail.data.source import Dialect
 from longtail.errors import DataError
 from longtail.models.linear import Linear
 from longtail.training.metrics import Metrics, Tally
@@ -27,8 +28,8 @@ def predict(model: Linear, files: Files, reporter: Reporter) -> Iterator[np.ndar
         raise no_rows(files)
 
 
-def evaluate(model: Linear, paths: Sequence[Path], reporter: Reporter) -> Metrics:
-    schema, files = open_labelled(model.schema, paths)
+def evaluate(model: Linear, paths: Sequence[Path], dialect: Dialect, reporter: Reporter) -> Metrics:
+    schema, files = open_labelled(model.schema, paths, dialect)
     tally = Tally(Linear(schema, model.tables))
     for block in read_blocks(schema, files, reporter, labelled=True):
         tally.add(block, model.scores(block))
@@ -38,9 +39,9 @@ def evaluate(model: Linear, paths: Sequence[Path], reporter: Reporter) -> Metric
     return tally.metrics()
 
 
-def open_labelled(schema: Schema, paths: Sequence[Path]) -> tuple[Schema, Files]:
+def open_labelled(schema: Schema, paths: Sequence[Path], dialect: Dialect) -> tuple[Schema, Files]:
     """Test files, and a schema for them: rows are weighted only if the files have the weight column."""
-    schema, files = copy.deepcopy(schema), Files(paths, schema.expected())
+    schema, files = copy.deepcopy(schema), Files(paths, schema.expected(dialect))
     if schema.weight and files.first.names.find(schema.weight) is None:
         schema.weight, schema.weight_mean = None, 1.0
     files.check_columns(schema.inputs(labelled=True))
