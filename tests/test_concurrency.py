@@ -25,7 +25,7 @@ def test_contents_do_not_depend_on_the_threads(name):
     for threads in (1, 2, 7):
         lt.set_num_threads(threads)
         results.append(
-            contents(train_steps(lt.Table(8, OPTIMIZERS[name]()), 0, size=150_000, vocabulary=200_000))
+            contents(train_steps(lt.Table(20, OPTIMIZERS[name]()), 0, size=150_000, vocabulary=200_000))
         )
     assert results[0] == results[1] == results[2]
 

@@ -138,8 +138,9 @@ def test_a_refused_call_changes_nothing(call, error, words):
     assert contents(table) == before
 
 
-def test_one_bad_gradient_in_a_large_batch_changes_nothing():
-    table, grads = lt.Table(4), np.ones((100_000, 4))
+@pytest.mark.parametrize("dim", [4, 40])
+def test_one_bad_gradient_in_a_large_batch_changes_nothing(dim):
+    table, grads = lt.Table(dim), np.ones((100_000, dim))
     grads[-1, -1] = np.inf
     with pytest.raises(ValueError, match="finite"):
         table.update(np.arange(100_000), grads)

@@ -12,13 +12,13 @@ from longtail.kernels.fresh import Fresh, write_fresh
 from longtail.kernels.grouping import SEEN_PER_ID, Dealt, collect_part, deal_chunk, number_distinct
 from longtail.kernels.index import Index, find_records, insert, prefetch_home
 from longtail.kernels.jit import inline, kernel
+from longtail.kernels.lanes import LANES, load, spans, store, total, zeros
 from longtail.kernels.memory import address_of, atomic_add, ints_at
 from longtail.kernels.rules import align_record, step_record
 from longtail.kernels.threads import Crew, await_tasks, first_task, next_task
 from longtail.kernels.vectors import (
     AHEAD,
     FLOAT,
-    add_row,
     copy_row,
     dot_rows,
     fill_row,
@@ -35,7 +35,8 @@ MAX_GRADIENT_NORM = 1e15
 FIRST, DISTINCT, NEW, REFUSED = range(4)
 SIZE, STEP = range(2)  # Entries of `counts`.
 
-# `parts`; then, for each distinct id, itself and its record, and its last position or its summed gradient.
+# `parts`; then, for each distinct id, itself and its record, and the address of its new values or its gradient;
+# and room for summed gradients, with one more row for each part (empty when assigning).
 Plan = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 # Gradient rows; and for bags, which row each id takes and times what (both empty otherwise).
 Gradients = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -43,28 +44,50 @@ SCRATCH_PER_ID = 3 + SEEN_PER_ID
 
 
 @inline
+def _place_sums(numbers: np.ndarray, sources: np.ndarray, first: int, size: int, spares_singles: bool) -> int:
+    """Give each distinct id a row for its sum, after the one at ``first``, and return where they end.
+
+    With ``spares_singles``, the ids that occur once share that first row, whose sum means nothing.
+    """
+    for i in range(len(sources)):
+        sources[i] = 0
+    for i in range(len(numbers) if spares_singles else 0):
+        sources[numbers[i]] += 1
+    end = first + size
+    for i in range(len(sources)):
+        is_summed = sources[i] != 1
+        sources[i] = end if is_summed else first
+        end += size * is_summed
+    return end
+
+
+@inline
 def _sum_gradients(
-    gradients: Gradients, positions: np.ndarray, numbers: np.ndarray, sums: int, distinct: int
+    gradients: Gradients, positions: np.ndarray, numbers: np.ndarray, sources: np.ndarray, sums: int
 ) -> bool:
-    """Sum the gradient of each distinct id, and say whether all the sums are safe to apply."""
-    grads, sources, scales = gradients
-    dim, pooled = grads.shape[1], len(sources) > 0
-    first, size = address_of(grads), dim * FLOAT
-    fill_row(sums, 0.0, distinct * dim)
+    """Note where each distinct id's summed gradient is, and say whether all are safe to apply."""
+    grads, bags, scales = gradients
+    dim, pooled = grads.shape[1], len(bags) > 0
+    first, size, squares = address_of(grads), dim * FLOAT, zeros()
+    # A long row that is an id's whole gradient is read where it is: copying it would cost more.
+    end = _place_sums(numbers, sources, sums, size, dim > LANES and not pooled)
+    fill_row(sums, 0.0, (end - sums) // FLOAT)
     for i in range(len(positions)):
         row, ahead = positions[i], positions[np.uint64(min(i + rows_ahead(dim), len(positions) - 1))]
         scale = np.float32(1)
         if pooled:
-            row, ahead, scale = sources[row], sources[ahead], scales[row]
+            row, ahead, scale = bags[row], bags[ahead], scales[row]
         prefetch_row(first + ahead * size, dim)
-        add_row(sums + numbers[i] * size, first + row * size, scale, dim)
-    return dot_rows(sums, sums, distinct * dim) <= MAX_GRADIENT_NORM**2 or _each_is_safe(sums, distinct, dim)
-
-
-@inline
-def _each_is_safe(sums: int, distinct: int, dim: int) -> bool:
-    for row in range(sums, sums + distinct * dim * FLOAT, dim * FLOAT):
-        if not dot_rows(row, row, dim) <= MAX_GRADIENT_NORM**2:
+        source, target = first + row * size, sources[numbers[i]]
+        sources[numbers[i]] = source if target == sums else target
+        for j in spans(dim):
+            grad = load(source, j, dim) * scale
+            store(target, j, dim, load(target, j, dim) + grad)
+            squares = squares + grad * grad
+    if total(squares) * len(positions) <= MAX_GRADIENT_NORM**2:  # It bounds every sum.
+        return True
+    for source in sources:
+        if not dot_rows(source, source, dim) <= MAX_GRADIENT_NORM**2:
             return False
     return True
 
@@ -80,7 +103,7 @@ def plan_writes(
     plan: Plan,
 ) -> None:
     """Fill in ``plan``: one task for each chunk of ids, then one for each part."""
-    parts, keys, records, last, sums = plan
+    parts, keys, records, sources, sums = plan
     n, chunks, salt = len(ids), len(dealt[2]), index[0]
     part_of, positions, numbers, seen = scratch[:n], scratch[n:], scratch[2 * n :], scratch[3 * n :]
     task = first_task(crew)
@@ -94,13 +117,16 @@ def plan_writes(
         own_seen = seen[SEEN_PER_ID * start : SEEN_PER_ID * end]
         stop = start + number_distinct(keys[start:end], salt, own_seen, numbers[start:end])
         part[FIRST], part[DISTINCT], part[REFUSED] = start, stop - start, False
+        size = gradients[0].shape[1] * FLOAT
         if len(sums):
-            own = address_of(sums) + start * sums.shape[1] * FLOAT
-            safe = _sum_gradients(gradients, positions[start:end], numbers[start:end], own, stop - start)
+            room = address_of(sums) + (start + task - chunks) * size
+            safe = _sum_gradients(
+                gradients, positions[start:end], numbers[start:end], sources[start:stop], room
+            )
             part[REFUSED] = not safe
         else:
             for i in range(start, end):
-                last[start + numbers[i]] = positions[i]
+                sources[start + numbers[i]] = address_of(gradients[0]) + positions[i] * size
         part[NEW] = find_records(index, keys[start:stop], records[start:stop])
         task = next_task(crew)
 
@@ -123,8 +149,8 @@ def insert_new(index: Index, counts: int, ids: np.ndarray, records: np.ndarray, 
 @inline
 def _create_records(
     index: Index, counts: int, fresh: Fresh, spare: np.ndarray, plan: Plan, part: int
-) -> tuple[int, np.ndarray]:
-    """Give the part's new ids their initial records. Return where the part starts, and all its records."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the part's new ids their initial records. Return all its records, and their sources."""
     parts, taken = plan[0], 0
     for earlier in range(part):
         taken += parts[earlier, NEW]
@@ -133,7 +159,7 @@ def _create_records(
     insert_new(index, counts, ids, records, new)
     for i in range(len(new)):  # A loop of its own: an insert waits for all earlier writes.
         write_fresh(fresh, ids[i], new[i], fresh[4])
-    return start, records
+    return records, plan[3][start:stop]
 
 
 @kernel
@@ -144,10 +170,11 @@ def apply_gradients(
     while task >= 0:
         if task == 0:
             ints_at(counts)[STEP] += 1
-        start, records = _create_records(index, counts, fresh, spare, plan, task)
+        records, sources = _create_records(index, counts, fresh, spare, plan, task)
         for i in range(len(records)):
             prefetch_listed(address_of(records), i, len(records), width)
-            step_record(rule, records[i], address_of(plan[4]) + (start + i) * dim * FLOAT, dim)
+            prefetch_listed(address_of(sources), i, len(sources), dim)
+            step_record(rule, records[i], sources[i], dim)
         task = next_task(crew)
 
 
@@ -165,10 +192,9 @@ def assign_values(
     """Overwrite weights, or whole records if ``values`` is that wide; then ``rule`` must be None."""
     width, task = values.shape[1], first_task(crew)
     while task >= 0:
-        start, records = _create_records(index, counts, fresh, spare, plan, task)
-        last = plan[3][start:]
+        records, sources = _create_records(index, counts, fresh, spare, plan, task)
         for i in range(len(records)):
             prefetch_listed(address_of(records), i, len(records), fresh[4])
-            copy_row(records[i], address_of(values) + last[i] * width * FLOAT, width)
+            copy_row(records[i], sources[i], width)
             align_record(rule, records[i], fresh[3])
         task = next_task(crew)

@@ -82,14 +82,14 @@ class Store:
         scales: np.ndarray = _NO_SCALES,
     ) -> bool:
         """Take one step, or return False with nothing changed if a gradient is not safe to apply."""
-        plan = self._plan(ids, (grads, sources, scales), len(ids))
+        plan = self._plan(ids, (grads, sources, scales), summing=True)
         *_, new, refused = map(sum, zip(*plan[0].tolist(), strict=True))
         if not refused:
             self._write(writing.apply_gradients, plan, new, rule)
         return not refused
 
     def assign(self, rule: Any, ids: np.ndarray, values: np.ndarray) -> None:
-        plan = self._plan(ids, (values, _NO_POSITIONS, _NO_SCALES), 0)
+        plan = self._plan(ids, (values, _NO_POSITIONS, _NO_SCALES), summing=False)
         new = sum(plan[0][:, writing.NEW].tolist())
         self._write(writing.assign_values, plan, new, rule, values)
 
@@ -118,20 +118,21 @@ class Store:
     def _reads(self, count: int) -> int:
         return 1 + count * (1 + self.dim // 64) // _IDS_PER_READ
 
-    def _plan(self, ids: np.ndarray, gradients: writing.Gradients, summed: int) -> writing.Plan:
+    def _plan(self, ids: np.ndarray, gradients: writing.Gradients, *, summing: bool) -> writing.Plan:
         n = len(ids)
         chunks = -(-n // CHUNK)
         parts = min(1 << (n * (1 + self.dim // 64) // _IDS_PER_PART).bit_length(), _MOST_PARTS)
-        dealt_ids, dealt_positions, keys, records, last, work, sums = scratch.arrays(
+        summed = n + parts if summing else 0
+        dealt_ids, dealt_positions, keys, records, sources, work, sums = scratch.arrays(
             (np.int64, n),
             (np.uint32, n),
             (np.int64, n),
             (np.int64, n),
-            (np.uint32, n - summed),
+            (np.int64, n),
             (np.uint32, n * writing.SCRATCH_PER_ID),
             (np.float32, summed * self.dim),
         )
-        plan = (np.empty((parts, 4), np.int64), keys, records, last, sums.reshape(summed, self.dim))
+        plan = (np.empty((parts, 4), np.int64), keys, records, sources, sums.reshape(summed, self.dim))
         dealt = (
             dealt_ids,
             dealt_positions,
