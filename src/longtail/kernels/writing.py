@@ -35,7 +35,7 @@ MAX_GRADIENT_NORM = 1e15
 FIRST, DISTINCT, NEW, REFUSED = range(4)
 SIZE, STEP = range(2)  # Entries of `counts`.
 
-# `parts`; then, for each distinct id, itself and its record, and the address of its new values or its gradient;
+# `parts`; for each distinct id, itself, its record and the address of its new values or its gradient;
 # and room for summed gradients, with one more row for each part (empty when assigning).
 Plan = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 # Gradient rows; and for bags, which row each id takes and times what (both empty otherwise).
@@ -86,10 +86,10 @@ def _sum_gradients(
             squares = squares + grad * grad
     if total(squares) * len(positions) <= MAX_GRADIENT_NORM**2:  # It bounds every sum.
         return True
+    safe = True
     for source in sources:
-        if not dot_rows(source, source, dim) <= MAX_GRADIENT_NORM**2:
-            return False
-    return True
+        safe &= dot_rows(source, source, dim) <= MAX_GRADIENT_NORM**2
+    return safe
 
 
 @kernel
