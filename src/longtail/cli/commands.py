@@ -91,7 +91,7 @@ def app() -> None:
 @_number_option("--l2-shrinkage", "FTRL's L2 penalty at each step. Default: 0.")
 @_number_option("--lr-power", "How FTRL's rate falls. Default: -0.5.")
 @_number_option("--epochs", "Default: as many as help a small file, and 1 for a large one.", int)
-@_number_option("--batch-size", "Rows in a step. Default: from 8 to 256, by the amount of data.", int)
+@_number_option("--batch-size", "Rows in a step. Default: from 8 to 2048, by the amount of data.", int)
 @click.option("--valid", type=_PATH, multiple=True, metavar="DATA", help="Rows to tune on and report on.")
 @_number_option("--seed", "For shuffling. Default: 0.", int)
 @click.option("--resume", is_flag=True, help="Go on from the model or the unfinished run in --out.")

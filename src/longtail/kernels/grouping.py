@@ -11,7 +11,7 @@ from longtail.kernels.jit import inline, kernel
 from longtail.kernels.memory import address_of, copy_bytes
 
 CHUNK = 8192  # Ids dealt by one task.
-SEEN_PER_ID = 4  # Entries of scratch space that `number_distinct` needs for each id.
+SEEN_PER_ID = 3  # Entries of scratch space for `number_distinct`, which uses at least half of them.
 
 # Ids and their positions, sorted by part within each chunk; and for each chunk, where each part starts.
 Dealt = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -57,18 +57,20 @@ def collect_part(dealt: Dealt, part: int, keys: np.ndarray, positions: np.ndarra
 def number_distinct(keys: np.ndarray, salt: int, seen: np.ndarray, numbers: np.ndarray) -> int:
     """Number the distinct keys as they first appear, move them to the front, and return their count."""
     mask = 1
-    while mask < 2 * len(keys):
+    while 2 * mask + 1 < len(seen):
         mask = 2 * mask + 1
-    mask = min(mask, len(seen) - 1)
-    for i in range(mask + 1):
+    for i in range(min(mask + 1, len(seen))):
         seen[i] = 0xFFFFFFFF
     for i in range(len(keys)):
         numbers[i] = mix(keys[i] ^ salt) & mask
     count = np.uint32(0)
     for i in range(len(keys)):
-        # Whether a key is new is a coin toss for the CPU, so the loop does not branch on it: the key is
-        # written as if new, and a free entry points there.
         key, at = keys[i], numbers[i]
+        if 8 * count < i and seen[at] < count and keys[seen[at]] == key:  # Few keys are new.
+            numbers[i] = seen[at]
+            continue
+        # Otherwise being new is a coin toss for the CPU, so there is no branch on it: the key is written
+        # as if new, and a free entry points there.
         keys[count] = key
         number = min(seen[at], count)
         while keys[number] != key:

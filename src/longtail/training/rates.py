@@ -1,5 +1,6 @@
 """Default learning rates and batch sizes."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ from longtail.optimizers import Adam, Ftrl, Optimizer, Sgd
 from longtail.training.settings import Settings
 
 _STREAMING_L2 = 1 / 7  # Of the precision. The exact penalty is 1/2, but one pass stops short of a full fit.
-_SMALLEST_BATCH, _LARGEST_BATCH = 8, 256
+_SMALLEST_BATCH, _LARGEST_BATCH = 8, 2048
 # Gradients are summed over a batch, which only plain SGD does not divide out; Adam's steps never shrink.
 _RELATIVE_RATES: dict[type, float] = {Sgd: 0.03, Adam: 0.03}
 
@@ -50,14 +51,14 @@ def even_bounds(rows: int, batch_size: int) -> np.ndarray:
 
 def batch_size_after(rows: int) -> int:
     """A young model needs small batches. An older one learns as well from larger ones, which are faster."""
-    return min(max(1 << (rows // 256).bit_length(), _SMALLEST_BATCH), _LARGEST_BATCH)
+    size = min(rows // 128, math.isqrt(2 * rows))  # Rates fall as 1/√rows, so this keeps a step's size.
+    return min(max(1 << size.bit_length() >> 1, _SMALLEST_BATCH), _LARGEST_BATCH)
 
 
 def streaming_bounds(rows: int, rows_seen: int, batch_size: int | None) -> np.ndarray:
+    if batch_size:
+        return even_bounds(rows, batch_size)
     bounds = [0]
-    while (
-        batch_size is None and bounds[-1] < rows and batch_size_after(rows_seen + bounds[-1]) < _LARGEST_BATCH
-    ):
-        bounds.append(bounds[-1] + batch_size_after(rows_seen + bounds[-1]))
-    start = min(bounds.pop(), rows)
-    return np.array([*bounds, *(start + even_bounds(rows - start, batch_size or _LARGEST_BATCH)).tolist()])
+    while bounds[-1] < rows:
+        bounds.append(min(bounds[-1] + batch_size_after(rows_seen + bounds[-1]), rows))
+    return np.array(bounds)
