@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).parent
-PEERS = Path(os.environ.get("LONGTAIL_PEERS", HERE.parent / ".peers"))
+PEERS = HERE.parent / ".peers"
 LONGTAIL = str(Path(sys.executable).with_name("longtail"))
 # Huge pages and no heap trimming, so that page faults on temporaries are not charged to the peers.
 PEER_TUNING = (
