@@ -133,11 +133,8 @@ class Store:
             (np.float32, summed * self.dim),
         )
         plan = (np.empty((parts, 4), np.int64), keys, records, sources, sums.reshape(summed, self.dim))
-        dealt = (
-            dealt_ids,
-            dealt_positions,
-            np.empty((chunks, parts + 32), np.uint32),
-        )  # No shared cache lines.
+        starts = np.empty((chunks, parts + 32), np.uint32)  # Padded, so that chunks share no cache line.
+        dealt = (dealt_ids, dealt_positions, starts)
         view = self._index.view
         run_tasks(writing.plan_writes, chunks + parts, view, ids, gradients, dealt, work, plan, width=parts)
         return plan

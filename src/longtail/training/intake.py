@@ -48,11 +48,10 @@ class Intake:
     def start(self, reporter: Reporter, *, infer: bool) -> Iterator[Batch]:
         """All the input. With ``infer``, the schema is an outline, and is completed first."""
         head = self._read_head()
+        if not head:
+            raise no_rows(self._files)
         if not self.sample:
-            absent = (
-                f"{head[0].place(0)}, column {self._schema.label!r}: the label is missing." if head else ""
-            )
-            raise DataError(absent) if absent else no_rows(self._files)
+            raise DataError(f"{head[0].place(0)}, column {self._schema.label!r}: the label is missing.")
         if infer:
             try:
                 structure.complete(self._schema, self.sample, self.sample_rows)

@@ -8,7 +8,7 @@ from longtail.models.features import Block
 from longtail.training.metrics import Tally
 from longtail.training.progress import Keeper, Progress
 from longtail.training.rates import even_bounds, streaming_bounds
-from longtail.training.reading import read_pieces, to_batches, to_blocks
+from longtail.training.reading import read_batches, to_blocks
 from longtail.training.reporter import Reporter
 from longtail.training.tuning import Plan, shuffled
 
@@ -35,19 +35,15 @@ def stream(
             keeper.between_blocks(progress)
         progress.order.check(files.name, finished=True)
         progress.epoch, progress.row = progress.epoch + 1, 0
-        batches = to_batches(
-            model.schema, read_pieces(model.schema, files, labelled=True), Reporter(), labelled=True
-        )
+        batches = read_batches(model.schema, files, Reporter(), labelled=True)
 
 
 def fit_in_memory(progress: Progress, plan: Plan, block: Block, keeper: Keeper, reporter: Reporter) -> None:
     trained, model = progress.trained, progress.trained.model
     while progress.epoch < plan.epochs:
         plan.start_epoch(model.optimizers, progress.epoch)
-        rows, tally = (
-            shuffled(block, trained.settings.seed or 0, model.step),
-            Tally(model) if progress.epoch else progress.tally,
-        )
+        rows = shuffled(block, trained.settings.seed or 0, model.step)
+        tally = Tally(model) if progress.epoch else progress.tally
         tally.add(rows, model.learn(rows, even_bounds(len(rows), plan.batch_size)))
         progress.epoch += 1
         trained.rows_seen += len(rows)

@@ -15,11 +15,6 @@ from longtail.training.reporter import Reporter
 _VALUES_PER_BLOCK = 1 << 21
 
 
-def read_pieces(schema: Schema, files: Files, *, labelled: bool) -> Iterator[Piece]:
-    encode = functools.partial(encode_features, schema)
-    return files.pieces(schema.inputs(labelled=labelled), encode, schema.targets if labelled else [])
-
-
 def to_batches(
     schema: Schema, pieces: Iterable[Piece], reporter: Reporter, *, labelled: bool
 ) -> Iterator[Batch]:
@@ -52,6 +47,11 @@ def to_blocks(
     return parallel_map(functools.partial(make_block, schema), groups, most=-(-get_num_threads() // 4))
 
 
+def read_batches(schema: Schema, files: Files, reporter: Reporter, *, labelled: bool) -> Iterator[Batch]:
+    encode = functools.partial(encode_features, schema)
+    pieces = files.pieces(schema.inputs(labelled=labelled), encode, schema.targets if labelled else [])
+    return to_batches(schema, pieces, reporter, labelled=labelled)
+
+
 def read_blocks(schema: Schema, files: Files, reporter: Reporter, *, labelled: bool) -> Iterator[Block]:
-    pieces = read_pieces(schema, files, labelled=labelled)
-    return to_blocks(schema, to_batches(schema, pieces, reporter, labelled=labelled))
+    return to_blocks(schema, read_batches(schema, files, reporter, labelled=labelled))

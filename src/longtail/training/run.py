@@ -26,7 +26,7 @@ from longtail.training.metrics import Tally
 from longtail.training.ordering import LabelOrder
 from longtail.training.progress import Keeper, Progress, unfinished_input
 from longtail.training.rates import new_optimizers
-from longtail.training.reading import read_pieces, to_batches
+from longtail.training.reading import read_batches
 from longtail.training.reporter import Reporter
 from longtail.training.settings import CHANGEABLE, Settings
 from longtail.training.strongest import note_spellings
@@ -165,7 +165,7 @@ def _validation_rows(schema: Schema, request: Request, *, keep: bool) -> list[Ba
     if request.valid:
         schema, files = scoring.open_labelled(schema, request.valid, request.dialect)
         rows = 0
-        for batch in to_batches(schema, read_pieces(schema, files, labelled=True), Reporter(), labelled=True):
+        for batch in read_batches(schema, files, Reporter(), labelled=True):
             kept += [batch] * (keep and is_small(rows, schema))
             rows += len(batch)
         if not rows:
