@@ -155,11 +155,7 @@ class Ftrl(Optimizer):
         return Slot("accumulator", self.initial_accumulator), Slot("linear", signed=True)
 
     def rule_values(self, step: int) -> tuple[float, ...]:
-        return self.lr, self.lr * self.l1, 2 * self.lr * self.l2, 2 * self.l2_shrinkage, -self.lr_power
-
-    def initial_curvature(self) -> float:
-        rule = self.rule(1)
-        return float(rules.ftrl_root(rule, self.initial_accumulator) + rule.twice_l2)
+        return rules.ftrl_rule(self.lr, self.l1, self.l2, self.l2_shrinkage, self.lr_power)
 
 
 class GroupFtrl(Ftrl):

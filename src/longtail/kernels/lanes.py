@@ -1,7 +1,9 @@
-"""A vector of 16 float32 values that kernels use like one number.
+"""A vector of 16 numbers that kernels use like one number.
 
 A rule written for scalars therefore runs on vector instructions, for any row length, and is compiled
 once. LLVM splits the vector where the CPU's registers are narrower, with the same result.
+
+A row is a typed pointer, or a bare address for float32. 16-bit floats are float32 once loaded.
 """
 
 import math
@@ -16,33 +18,47 @@ from numba.core.imputils import RefType, iternext_impl
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from longtail.kernels import halves
 from longtail.kernels.memory import call, repeat
 
 LANES = 16
 
-_I32, _FLOAT = ir.IntType(32), ir.FloatType()
-_VECTOR, _INDICES = ir.VectorType(_FLOAT, LANES), ir.VectorType(_I32, LANES)
-_ZEROS = _VECTOR([0.0] * LANES)
+_I32 = ir.IntType(32)
 
 
 class Lanes(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="Lanes")
-
-
-_lanes = Lanes()
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"Lanes({dtype})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        element = manager.lookup(numba_type.dtype).get_value_type()
+        super().__init__(manager, numba_type, ir.VectorType(element, LANES))
 
 
-def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
-    if isinstance(numba_type, Lanes):
-        return value
-    return repeat(builder, context.cast(builder, value, numba_type, types.float32), LANES)
+def _row(row: Any) -> Any:
+    return row if isinstance(row, types.CPointer) else types.int64
+
+
+def _element(row: Any) -> Any:
+    return getattr(row, "dtype", types.float32)
+
+
+def _is_half(row: Any) -> bool:
+    return isinstance(_element(row), types.Record)
+
+
+def _lanes_of(row: Any) -> Lanes:
+    return Lanes(types.float32 if _is_half(row) else _element(row))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: Lanes) -> Any:
+    if not isinstance(given, Lanes):
+        return repeat(builder, context.cast(builder, value, given, wanted.dtype), LANES)
+    return value if given == wanted else builder.fpext(value, context.get_value_type(wanted))
 
 
 def _define(function: Any, arity: int, emit: Callable[..., Any]) -> None:
@@ -50,12 +66,13 @@ def _define(function: Any, arity: int, emit: Callable[..., Any]) -> None:
 
     class Typing(AbstractTemplate):
         def generic(self, args: Any, keywords: Any) -> Any:
-            fits = len(args) == arity and all(isinstance(arg, Lanes | types.Number) for arg in args)
-            return signature(_lanes, *args) if fits and _lanes in args else None
+            vectors = [arg for arg in args if isinstance(arg, Lanes)]
+            fits = vectors and len(args) == arity and all(isinstance(a, Lanes | types.Number) for a in args)
+            return signature(max(vectors, key=lambda each: each.dtype.bitwidth), *args) if fits else None
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = zip(args, signature.args, strict=True)
-        return emit(builder, *(_as_vector(context, builder, *pair) for pair in pairs))
+        return emit(builder, *(_as_vector(context, builder, *pair, signature.return_type) for pair in pairs))
 
     infer_global(function)(Typing)
     mixes = [(Lanes,)] if arity == 1 else [(Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)]
@@ -63,15 +80,23 @@ def _define(function: Any, arity: int, emit: Callable[..., Any]) -> None:
         lower_builtin(function, *mix)(lower)
 
 
+def _suffix(vector: Any) -> str:
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
 def _llvm(name: str) -> Callable[..., Any]:
-    return lambda builder, *args: call(builder, f"llvm.{name}.v{LANES}f32", _VECTOR, *args)
+    return lambda builder, *args: call(builder, f"llvm.{name}.{_suffix(args[0].type)}", args[0].type, *args)
 
 
 def _pick(comparison: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
 
 
-_define(operator.add, 2, ir.IRBuilder.fadd)
+def _add(builder: Any, a: Any, b: Any) -> Any:
+    return builder.add(a, b) if isinstance(a.type.element, ir.IntType) else builder.fadd(a, b)
+
+
+_define(operator.add, 2, _add)  # The one operation on integers.
 _define(operator.sub, 2, ir.IRBuilder.fsub)
 _define(operator.mul, 2, ir.IRBuilder.fmul)
 _define(operator.truediv, 2, ir.IRBuilder.fdiv)
@@ -108,75 +133,98 @@ def _resized(builder: Any, vector: Any, width: int) -> Any:
     return builder.shuffle_vector(vector, vector.type(None), ir.VectorType(_I32, width)(picks))
 
 
-def _float_at(builder: Any, row: Any, position: Any) -> Any:
-    return builder.gep(builder.inttoptr(row, _FLOAT.as_pointer()), [position])
+def _element_at(context: Any, builder: Any, row_type: Any, row: Any, position: Any) -> Any:
+    stored = ir.IntType(16) if _is_half(row_type) else context.get_value_type(_element(row_type))
+    cast = builder.bitcast if isinstance(row_type, types.CPointer) else builder.inttoptr
+    return builder.gep(cast(row, stored.as_pointer()), [position])
+
+
+def _widened(context: Any, builder: Any, row: Any, stored: Any) -> Any:
+    return halves.widen(context, builder, row.dtype, stored) if _is_half(row) else stored
+
+
+def _narrowed(context: Any, builder: Any, row: Any, lanes: Any) -> Any:
+    return halves.narrow(context, builder, row.dtype, lanes) if _is_half(row) else lanes
 
 
 @intrinsic
 def load(typing: Any, row: Any, start: Any, end: Any) -> Any:
-    """Read floats ``start`` to ``start + LANES`` of the row at an address. Those from ``end`` on are 0."""
+    """Read numbers ``start`` to ``start + LANES`` of a row. Those from ``end`` on are 0."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first, result = _float_at(builder, *args[:2]), cgutils.alloca_once(builder, _VECTOR)
+        first = _element_at(context, builder, row, *args[:2])
+        vector = ir.VectorType(first.type.pointee, LANES)
+        result = cgutils.alloca_once(builder, vector)
 
         def whole() -> None:
-            builder.store(builder.load(builder.bitcast(first, _VECTOR.as_pointer()), align=4), result)
+            builder.store(builder.load(builder.bitcast(first, vector.as_pointer()), align=1), result)
 
         def single() -> None:
-            builder.store(builder.insert_element(_ZEROS, builder.load(first), _I32(0)), result)
+            builder.store(builder.insert_element(vector(None), builder.load(first, align=1), _I32(0)), result)
 
         def masked(mask: Any) -> None:
-            part = ir.VectorType(_FLOAT, mask.type.count)
+            part = ir.VectorType(vector.element, mask.type.count)
             value = call(
-                builder, f"llvm.masked.load.v{part.count}f32.p0", part, first, _I32(4), mask, part(None)
+                builder, f"llvm.masked.load.{_suffix(part)}.p0", part, first, _I32(1), mask, part(None)
             )
             builder.store(_resized(builder, value, LANES), result)
 
         _by_count(builder, builder.sub(args[2], args[1]), whole, single, masked)
-        return builder.load(result)
+        return _widened(context, builder, row, builder.load(result))
 
-    return _lanes(types.int64, types.int64, types.int64), emit
+    return _lanes_of(row)(_row(row), types.int64, types.int64), emit
 
 
 @intrinsic
 def store(typing: Any, row: Any, start: Any, end: Any, value: Any) -> Any:
-    """Write the floats that ``load`` would read. A number is written to each of them."""
+    """Write the numbers that ``load`` would read. A single number is written to each of them."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        first, lanes = _float_at(builder, *args[:2]), _as_vector(context, builder, args[3], value)
+        first = _element_at(context, builder, row, *args[:2])
+        lanes = _narrowed(context, builder, row, _as_vector(context, builder, args[3], value, _lanes_of(row)))
 
         def whole() -> None:
-            builder.store(lanes, builder.bitcast(first, _VECTOR.as_pointer()), align=4)
+            builder.store(lanes, builder.bitcast(first, lanes.type.as_pointer()), align=1)
 
         def single() -> None:
-            builder.store(builder.extract_element(lanes, _I32(0)), first)
+            builder.store(builder.extract_element(lanes, _I32(0)), first, align=1)
 
         def masked(mask: Any) -> None:
             part = _resized(builder, lanes, mask.type.count)
             call(
                 builder,
-                f"llvm.masked.store.v{part.type.count}f32.p0",
+                f"llvm.masked.store.{_suffix(part.type)}.p0",
                 ir.VoidType(),
                 part,
                 first,
-                _I32(4),
+                _I32(1),
                 mask,
             )
 
         _by_count(builder, builder.sub(args[2], args[1]), whole, single, masked)
 
-    return types.void(types.int64, types.int64, types.int64, value), emit
+    return types.void(_row(row), types.int64, types.int64, value), emit
+
+
+@intrinsic
+def rounded(typing: Any, row: Any, value: Any) -> Any:
+    """What ``load`` would give after ``store``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _widened(context, builder, row, _narrowed(context, builder, row, args[1]))
+
+    return value(row, value), emit
 
 
 @intrinsic
 def stream(typing: Any, line: Any, value: Any) -> Any:
-    """Write a whole, aligned cache line straight to memory. Other threads see it after the next atomic."""
+    """Write whole, aligned cache lines straight to memory. Other threads see them after the next atomic."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        write = builder.store(args[1], builder.inttoptr(args[0], _VECTOR.as_pointer()), align=LANES * 4)
+        write = builder.store(args[1], builder.inttoptr(args[0], args[1].type.as_pointer()), align=LANES * 4)
         write.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
 
-    return types.void(types.int64, _lanes), emit
+    return types.void(types.int64, value), emit
 
 
 class _Spans(types.SimpleIteratorType):
@@ -218,8 +266,10 @@ def _next_span(context: Any, builder: Any, signature: Any, args: Any, result: An
 
 
 @intrinsic
-def zeros(typing: Any) -> Any:
-    return _lanes(), lambda context, builder, signature, args: _ZEROS
+def zeros(typing: Any, row: Any) -> Any:
+    """Zeros of the type that loading from ``row`` gives."""
+    lanes = _lanes_of(row)
+    return lanes(row), lambda context, builder, signature, args: context.get_value_type(lanes)(None)
 
 
 @intrinsic
@@ -229,9 +279,9 @@ def total(typing: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value, half = args[0], LANES // 2
         while half:
-            swapped = _INDICES([lane ^ half for lane in range(LANES)])
+            swapped = ir.VectorType(_I32, LANES)([lane ^ half for lane in range(LANES)])
             value = builder.fadd(value, builder.shuffle_vector(value, value, swapped))
             half //= 2
         return builder.extract_element(value, _I32(0))
 
-    return types.float32(_lanes), emit
+    return vector.dtype(vector), emit

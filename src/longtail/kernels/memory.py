@@ -9,6 +9,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from longtail.kernels.jit import inline
+
 CACHE_LINE = 64
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
@@ -42,6 +44,17 @@ floats_at = _pointer_to(types.float32)
 ints_at = _pointer_to(types.int64)
 offsets_at = _pointer_to(types.int32)
 bytes_at = _pointer_to(types.uint8)
+doubles_at = _pointer_to(types.float64)
+
+
+@intrinsic
+def pointer_like(typing: Any, array: Any, address: Any) -> Any:
+    """A pointer to what ``array`` holds."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[1], context.get_value_type(signature.return_type))
+
+    return types.CPointer(array.dtype)(array, types.int64), emit
 
 
 @intrinsic
@@ -50,6 +63,21 @@ def address_of(typing: Any, array: Any) -> Any:
         return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, _I64)
 
     return types.int64(array), emit
+
+
+@inline
+def row_of(matrix: Any, row: int) -> Any:
+    return pointer_like(matrix, address_of(matrix) + row * matrix.shape[1] * matrix.itemsize)
+
+
+@intrinsic(prefer_literal=True)
+def stack_ints(typing: Any, count: Any) -> Any:
+    """Room for a constant number of int64 values, until the kernel returns."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.alloca_once(builder, _I64, size=count.literal_value)
+
+    return types.CPointer(types.int64)(count), emit
 
 
 @intrinsic

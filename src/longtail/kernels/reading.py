@@ -6,7 +6,7 @@ from longtail.kernels.fresh import Fresh, write_fresh
 from longtail.kernels.index import Index, find_records
 from longtail.kernels.jit import inline, kernel
 from longtail.kernels.memory import CACHE_LINE, address_of, ints_at
-from longtail.kernels.threads import Crew, first_task, next_task
+from longtail.kernels.threads import Crew, first_task, next_task, share
 from longtail.kernels.vectors import FLOAT, copy_row, prefetch_listed, stream_row
 
 # Bytes of output that would only push the table out of the caches, and not stay there themselves.
@@ -17,7 +17,7 @@ STREAM_FROM = 16 << 20
 def find(crew: Crew, index: Index, ids: np.ndarray, records: np.ndarray) -> None:
     task = first_task(crew)
     while task >= 0:
-        start, end = len(ids) * task // crew[1], len(ids) * (task + 1) // crew[1]
+        start, end = share(crew, task, len(ids))
         find_records(index, ids[start:end], records[start:end])
         task = next_task(crew)
 
@@ -46,7 +46,7 @@ def gather(
     is_aligned = (address_of(out) | out.shape[1] * FLOAT) % CACHE_LINE == 0
     streaming, task = is_aligned and out.size * FLOAT >= STREAM_FROM, first_task(crew)
     while task >= 0:
-        start, end = len(ids) * task // crew[1], len(ids) * (task + 1) // crew[1]
+        start, end = share(crew, task, len(ids))
         find_records(index, ids[start:end], records[start:end])
         copy_records(fresh, ids[start:end], records[start:end], out[start:end], streaming)
         task = next_task(crew)

@@ -1,9 +1,10 @@
 """The optimizers' rules, each written once.
 
-A formula takes and returns plain numbers, or vectors of them. A rule is a named tuple of settings,
+A formula takes and returns plain numbers, vectors of them, or JAX or PyTorch arrays. A rule is a named tuple of settings,
 whose type tells ``step_record`` how to run a formula over a record: weights, then each slot.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -64,36 +65,85 @@ class GroupFtrlRule(FtrlRule):
     pass
 
 
+# What kernels and arrays spell differently.
+
+
+def root(x: Any, power: float) -> Any:
+    return x**power
+
+
+def at_least(x: Any, low: float) -> Any:
+    return x.clip(low)
+
+
+def within(x: Any, limit: float) -> Any:
+    return x.clip(-limit, limit)
+
+
+_in_kernels = functools.partial(overload, jit_options=INLINE_OPTIONS, strict=False)
+_in_kernels(root)(lambda x, power: lambda x, power: math.sqrt(x) if power == 0.5 else x**power)
+_in_kernels(at_least)(lambda x, low: lambda x, low: max(x, low))
+_in_kernels(within)(lambda x, limit: lambda x, limit: min(max(x, -limit), limit))
+
+
+@inline
+def adagrad_weight(rule: Any, w: float, n: float, g: float) -> float:
+    return w - rule.lr * g / at_least(root(n, 0.5) + rule.eps, TINY)
+
+
 @inline
 def adagrad(rule: Any, w: float, n: float, g: float) -> tuple[float, float]:
     n = n + g * g
-    return w - rule.lr * g / max(math.sqrt(n) + rule.eps, TINY), n
+    return adagrad_weight(rule, w, n, g), n
 
 
 @inline
 def adam(rule: AdamRule, w: float, m: float, v: float, g: float) -> tuple[float, float, float]:
     m = m + rule.one_minus_beta1 * (g - m)
     v = v + rule.one_minus_beta2 * (g * g - v)
-    return w - (rule.rate * m / max(math.sqrt(v) + rule.eps, TINY) + rule.weight_decay * w), m, v
+    return w - (rule.rate * m / at_least(root(v, 0.5) + rule.eps, TINY) + rule.weight_decay * w), m, v
 
 
 @inline
-def ftrl_root(rule: FtrlRule, n: float) -> Any:
-    return max(math.sqrt(n) if rule.power == 0.5 else n**rule.power, TINY)
+def ftrl_rule(lr: float, l1: float, l2: float, l2_shrinkage: float, lr_power: float) -> FtrlRule:
+    return FtrlRule(lr, lr * l1, 2 * lr * l2, 2 * l2_shrinkage, -lr_power)
+
+
+@inline
+def ftrl_root(rule: FtrlRule, n: Any) -> Any:
+    return at_least(root(n, rule.power), TINY)
+
+
+def ftrl_curvature(rule: FtrlRule, n: float) -> float:
+    return float(np.float32(ftrl_root(rule, np.float64(n))) + rule.twice_l2)
 
 
 @inline
 def ftrl_linear(rule: FtrlRule, w: float, n: float, z: float, h: float, m: float) -> tuple[float, float]:
     """The new linear term and the curvature, for shrunk gradient ``h`` and trial accumulator ``m``."""
-    root = ftrl_root(rule, m)
-    return z + (rule.lr * h - (root - ftrl_root(rule, n)) * w), root + rule.twice_l2
+    new_root = ftrl_root(rule, m)
+    return z + (rule.lr * h - (new_root - ftrl_root(rule, n)) * w), new_root + rule.twice_l2
 
 
 @inline
 def ftrl(rule: FtrlRule, w: float, n: float, z: float, g: float) -> tuple[float, float, float]:
     m = n + g * g
     z, q = ftrl_linear(rule, w, n, z, g + rule.twice_shrinkage * w, m)
-    return (min(max(z, -rule.l1), rule.l1) - z) / q, m, z
+    return (within(z, rule.l1) - z) / q, m, z
+
+
+@inline
+def dense_ftrl(settings: Any, w: float, n: float, z: float, g: float) -> tuple[float, float, float]:
+    """``settings`` are those of ``ftrl_rule``, then the factor that turns ``z`` into the rule's ``lr·z``."""
+    w, n, z = ftrl(ftrl_rule(*settings[:5]), w, n, z * settings[5], g)
+    return w, n, z / settings[5]
+
+
+@inline
+def dense_adagrad(settings: Any, w: float, n: float, g: float) -> tuple[float, float]:
+    """``settings`` are those of ``AdagradRule``, then 1 to update the accumulator or 0 to leave it."""
+    n = n + settings[2] * g * g
+    return adagrad_weight(AdagradRule(settings[0], settings[1]), w, n, g), n
 
 
 def _step_sgd(rule: Any, w: int, g: int, dim: int) -> None:
@@ -143,7 +193,7 @@ def _step_ftrl(rule: Any, w: int, g: int, dim: int) -> None:
 
 def _step_group_ftrl(rule: Any, w: int, g: int, dim: int) -> None:
     n, z = w + dim * FLOAT, w + 2 * dim * FLOAT
-    squares = zeros()
+    squares = zeros(w)
     for j in spans(dim):
         old_w, old_n, grad = load(w, j, dim), load(n, j, dim), load(g, j, dim)
         h = grad + rule.twice_shrinkage * old_w

@@ -23,6 +23,7 @@ from longtail.kernels.memory import address_of, atomic_add, yield_core
 
 Crew = tuple[np.ndarray, int, bool]  # Shared counters, the number of tasks, and whether this thread leads.
 _OPENED, _TAKEN, _DONE = 0, 8, 16  # Byte offsets of the counters.
+_ALONE = (np.zeros(3, np.int64), 1, True)  # A single task touches no counter.
 
 _threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _jobs: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
@@ -42,15 +43,20 @@ def get_num_threads() -> int:
     return _threads
 
 
-def run_tasks(kernel: Callable[..., None], tasks: int, *args: Any, width: int | None = None) -> None:
-    """Call ``kernel(crew, *args)`` on enough threads for ``tasks`` tasks, ``width`` of them at a time."""
+def run_tasks(kernel: Callable[..., Any], tasks: int, *args: Any, width: int | None = None) -> Any:
+    """Call ``kernel(crew, *args)`` on enough threads for ``tasks`` tasks, ``width`` of them at a time.
+
+    Return what the caller's own call returns, by which time every task is done.
+    """
+    if tasks == 1:
+        return kernel(_ALONE, *args)
     counters = np.zeros(3, np.int64)
     for helper in range(min(_threads - len(_occupied), width or tasks) - 1):
         if helper >= len(_helpers):
             _helpers.append(threading.Thread(target=_help, name="longtail", daemon=True))
             _helpers[-1].start()
         _jobs.put((kernel, (counters, tasks, False), *args))
-    kernel((counters, tasks, True), *args)
+    return kernel((counters, tasks, True), *args)
 
 
 def occupying_a_core(function: Callable[..., Any], *args: Any) -> Any:
@@ -86,6 +92,12 @@ def await_tasks(crew: Crew, count: int) -> None:
 
 
 @inline
+def share(crew: Crew, task: int, count: int) -> tuple[int, int]:
+    """The start and end of a task's equal share of ``count`` things."""
+    return count * task // crew[1], count * (task + 1) // crew[1]
+
+
+@inline
 def _take_task(crew: Crew) -> int:
     task = atomic_add(address_of(crew[0]) + _TAKEN, 1)
     if task < crew[1]:
@@ -98,6 +110,8 @@ def _take_task(crew: Crew) -> int:
 @inline
 def first_task(crew: Crew) -> int:
     """Take a task, or -1 if none is left."""
+    if crew[1] == 1:
+        return 0
     # No one starts before the leader: it may yet be interrupted, and then it drops the table's locks.
     opened = atomic_add(address_of(crew[0]) + _OPENED, crew[2]) + crew[2]
     return _take_task(crew) if opened else -1
@@ -106,5 +120,7 @@ def first_task(crew: Crew) -> int:
 @inline
 def next_task(crew: Crew) -> int:
     """Report a task as done and take another, or -1 if none is left."""
+    if crew[1] == 1:
+        return -1
     atomic_add(address_of(crew[0]) + _DONE, 1)
     return _take_task(crew)

@@ -1,4 +1,4 @@
-"""Whole-row arithmetic. A row is the address of ``dim`` float32 values."""
+"""Whole-row arithmetic. A row is the address of ``dim`` float32 values, or a typed pointer."""
 
 import numpy as np
 
@@ -60,7 +60,7 @@ def add_row(target: int, source: int, scale: float | np.floating, dim: int) -> N
 
 @inline
 def dot_rows(first: int, second: int, dim: int) -> float:
-    sums = zeros()
+    sums = zeros(first)
     for j in spans(dim):
         sums = sums + load(first, j, dim) * load(second, j, dim)
     return total(sums)

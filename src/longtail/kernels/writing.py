@@ -68,7 +68,7 @@ def _sum_gradients(
     """Note where each distinct id's summed gradient is, and say whether all are safe to apply."""
     grads, bags, scales = gradients
     dim, pooled = grads.shape[1], len(bags) > 0
-    first, size, squares = address_of(grads), dim * FLOAT, zeros()
+    first, size, squares = address_of(grads), dim * FLOAT, zeros(sums)
     # A long row that is an id's whole gradient is read where it is: copying it would cost more.
     end = _place_sums(numbers, sources, sums, size, dim > LANES and not pooled)
     fill_row(sums, 0.0, (end - sums) // FLOAT)
@@ -147,7 +147,7 @@ def insert_new(index: Index, counts: int, ids: np.ndarray, records: np.ndarray, 
 
 
 @inline
-def _create_records(
+def create_records(
     index: Index, counts: int, fresh: Fresh, spare: np.ndarray, plan: Plan, part: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give the part's new ids their initial records. Return all its records, and their sources."""
@@ -170,7 +170,7 @@ def apply_gradients(
     while task >= 0:
         if task == 0:
             ints_at(counts)[STEP] += 1
-        records, sources = _create_records(index, counts, fresh, spare, plan, task)
+        records, sources = create_records(index, counts, fresh, spare, plan, task)
         for i in range(len(records)):
             prefetch_listed(address_of(records), i, len(records), width)
             prefetch_listed(address_of(sources), i, len(sources), dim)
@@ -192,7 +192,7 @@ def assign_values(
     """Overwrite weights, or whole records if ``values`` is that wide; then ``rule`` must be None."""
     width, task = values.shape[1], first_task(crew)
     while task >= 0:
-        records, sources = _create_records(index, counts, fresh, spare, plan, task)
+        records, sources = create_records(index, counts, fresh, spare, plan, task)
         for i in range(len(records)):
             prefetch_listed(address_of(records), i, len(records), fresh[4])
             copy_row(records[i], sources[i], width)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from longtail.initializers import Initializer
 from longtail.kernels.fresh import Fresh
+from longtail.kernels.rules import FtrlRule, ftrl_curvature
 from longtail.optimizers import Ftrl, Optimizer, Slot
 from longtail.table.arguments import as_finite
 
@@ -37,11 +38,17 @@ class Layout:
         if vars(optimizer) != self._settings:
             settings, initial = dict(vars(optimizer)), {slot.name: slot.initial for slot in optimizer.slots()}
             if isinstance(optimizer, Ftrl):  # With no l1 offset, so that a rare id can still be pruned.
-                initial["linear"] = -optimizer.initial_curvature()
+                initial["linear"] = -ftrl_curvature(optimizer.rule(1), initial["accumulator"])
             for name, value in initial.items():
                 self._template[self.parts[name]] = value
             self._settings = settings
         return self._fresh
+
+    def fresh_under(self, rule: FtrlRule) -> Fresh:
+        """``fresh`` for one step by other settings of FTRL, which must rebuild the same initial weights."""
+        fresh, self._settings = self.fresh(), {}
+        self._template[self.parts["linear"]] = -ftrl_curvature(rule, self._template[self.dim])
+        return fresh
 
     def split(self, records: np.ndarray) -> dict[str, np.ndarray]:
         """A copy of each slot."""

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from longtail.kernels import index as index_kernels
-from longtail.kernels import pooling, reading, writing
+from longtail.kernels import pooling, raw_ftrl, reading, writing
+from longtail.kernels.fresh import Fresh
 from longtail.kernels.grouping import CHUNK
 from longtail.kernels.threads import run_tasks
 from longtail.kernels.vectors import FLOAT
@@ -59,19 +60,11 @@ class Store:
         records, fresh = np.empty(len(ids), np.int64), self.layout.fresh()
         run_tasks(reading.gather, self._reads(len(ids)), self._index.view, fresh, ids, records, out)
 
-    def read_bags(self, kernel: Any, bags: pooling.Bags, *arrays: np.ndarray) -> None:
+    def read_bags(self, kernel: Any, bags: pooling.Bags, max_norm: float, *arrays: np.ndarray) -> None:
         tasks = self._reads(len(bags[0]) + len(bags[1]))
         records, spare = scratch.arrays((np.int64, len(bags[0])), (np.float32, tasks * self.dim))
-        run_tasks(
-            kernel,
-            tasks,
-            self._index.view,
-            self.layout.fresh(),
-            bags,
-            records,
-            spare.reshape(tasks, -1),
-            *arrays,
-        )
+        source = (self._index.view, self.layout.fresh(), records, spare.reshape(tasks, -1))
+        run_tasks(kernel, tasks, source, bags, max_norm, *arrays)
 
     def update(
         self,
@@ -82,16 +75,26 @@ class Store:
         scales: np.ndarray = _NO_SCALES,
     ) -> bool:
         """Take one step, or return False with nothing changed if a gradient is not safe to apply."""
-        plan = self._plan(ids, (grads, sources, scales), summing=True)
+        plan, _ = self._plan(ids, (grads, sources, scales), summing=True)
         *_, new, refused = map(sum, zip(*plan[0].tolist(), strict=True))
         if not refused:
-            self._write(writing.apply_gradients, plan, new, rule)
+            self._write(writing.apply_gradients, plan, new, self.layout.fresh(), rule)
+        return not refused
+
+    def update_raw(
+        self, rule: Any, ids: np.ndarray, grads: np.ndarray, scale: float, *, summing: bool
+    ) -> bool:
+        """``update`` by a rule that is not the optimizer's: see ``raw_ftrl``. Only sums are checked."""
+        plan, work = self._plan(ids, (grads, _NO_POSITIONS, _NO_SCALES), summing=summing)
+        *_, new, refused = map(sum, zip(*plan[0].tolist(), strict=True))
+        if not refused:
+            self._write(raw_ftrl.apply, plan, new, self.layout.fresh_under(rule), rule, grads, work, scale)
         return not refused
 
     def assign(self, rule: Any, ids: np.ndarray, values: np.ndarray) -> None:
-        plan = self._plan(ids, (values, _NO_POSITIONS, _NO_SCALES), summing=False)
+        plan, _ = self._plan(ids, (values, _NO_POSITIONS, _NO_SCALES), summing=False)
         new = sum(plan[0][:, writing.NEW].tolist())
-        self._write(writing.assign_values, plan, new, rule, values)
+        self._write(writing.assign_values, plan, new, self.layout.fresh(), rule, values)
 
     def remove(self, ids: np.ndarray) -> int:
         (freed,) = scratch.arrays((np.int64, len(ids)))
@@ -118,7 +121,9 @@ class Store:
     def _reads(self, count: int) -> int:
         return 1 + count * (1 + self.dim // 64) // _IDS_PER_READ
 
-    def _plan(self, ids: np.ndarray, gradients: writing.Gradients, *, summing: bool) -> writing.Plan:
+    def _plan(
+        self, ids: np.ndarray, gradients: writing.Gradients, *, summing: bool
+    ) -> tuple[writing.Plan, np.ndarray]:
         n = len(ids)
         chunks = -(-n // CHUNK)
         parts = min(1 << (n * (1 + self.dim // 64) // _IDS_PER_PART).bit_length(), _MOST_PARTS)
@@ -137,8 +142,8 @@ class Store:
         dealt = (dealt_ids, dealt_positions, starts)
         view = self._index.view
         run_tasks(writing.plan_writes, chunks + parts, view, ids, gradients, dealt, work, plan, width=parts)
-        return plan
+        return plan, work
 
-    def _write(self, kernel: Any, plan: writing.Plan, new: int, *args: Any) -> None:
-        spare, fresh = self.make_room(new), self.layout.fresh()
+    def _write(self, kernel: Any, plan: writing.Plan, new: int, fresh: Fresh, *args: Any) -> None:
+        spare = self.make_room(new)
         run_tasks(kernel, len(plan[0]), self._index.view, self._counts_at, fresh, spare, plan, *args)

@@ -1,6 +1,7 @@
 """``Table``: the public face of a store, its optimizer and its initializer."""
 
 import copy
+import math
 import operator
 import os
 from collections.abc import Iterator, Mapping
@@ -166,7 +167,7 @@ class Table:
         bags = as_bags(ids, offsets, weights, combiner)
         out = empty_rows(len(bags[1]) - 1, self.dim)
         with self.locks.rows:
-            self.store.read_bags(pooling.pool, bags, out)
+            self.store.read_bags(pooling.pool, bags, math.inf, out)
         return out
 
     def update_pooled(
@@ -199,7 +200,7 @@ class Table:
         gradient = as_floats("grads", grads, (len(bags[1]) - 1, self.dim))
         out = np.empty(len(bags[0]), np.float32)
         with self.locks.rows:
-            self.store.read_bags(pooling.weight_gradients, bags, gradient, out)
+            self.store.read_bags(pooling.gradients, bags, math.inf, gradient, empty_rows(0, self.dim), out)
         return out
 
     def save(self, path: str | os.PathLike[str]) -> None:

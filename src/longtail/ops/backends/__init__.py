@@ -1,0 +1,1 @@
+"""The kernels of each array library. A backend is imported when its first array arrives."""

@@ -1,0 +1,109 @@
+"""PyTorch's tensors as the contracts and the kernels see them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from longtail.ops.backends.portable import Portable
+from longtail.ops.dtypes import BFLOAT16, BOOL, NUMBERS
+from longtail.ops.registry import register
+
+TORCH_DTYPES = {dtype: getattr(torch, dtype.name) for dtype in (BOOL, *NUMBERS)}
+_NUMPY_DTYPES = {own: dtype for dtype, own in TORCH_DTYPES.items()}
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+
+def as_signed(tensor: torch.Tensor) -> torch.Tensor:
+    """PyTorch has few ops on wide unsigned integers. Adding and moving signed ones gives the same bits."""
+    return tensor.view(_SIGNED[tensor.dtype]) if tensor.dtype in _SIGNED else tensor
+
+
+def to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    """On the CPU this shares the tensor's memory, unless that is lazily conjugated or negated."""
+    if tensor.dtype is torch.bfloat16:
+        return tensor.resolve_neg().view(torch.int16).numpy(force=True).view(BFLOAT16)
+    return tensor.numpy(force=True)
+
+
+def from_numpy(array: Any) -> torch.Tensor:
+    if array.dtype == BFLOAT16:
+        return torch.from_numpy(np.asarray(array).view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(np.asarray(array))
+
+
+class TorchBackend(Portable):
+    name, noun, array_type, library = "torch", "a PyTorch tensor", torch.Tensor, torch
+
+    def accept(self, op: str, name: str, array: Any) -> tuple[Any, np.dtype]:
+        if array.layout is not torch.strided or array.dtype not in _NUMPY_DTYPES:
+            raise TypeError(
+                f"{op}: {name} must be a dense tensor of numbers, got {array.layout} {array.dtype}."
+            )
+        return array, _NUMPY_DTYPES[array.dtype]
+
+    def dtype(self, array: Any) -> np.dtype:
+        return _NUMPY_DTYPES[array.dtype]
+
+    def device(self, array: Any) -> Any:
+        return array.device
+
+    def upload(self, op: str, name: str, array: np.ndarray, device: Any) -> Any:
+        return from_numpy(array.copy()).to(device or torch.get_default_device())
+
+    def host(self, array: Any) -> np.ndarray:
+        return to_numpy(array)
+
+    def cast(self, array: Any, dtype: np.dtype) -> Any:
+        return array.to(TORCH_DTYPES[dtype])
+
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype, device: Any) -> Any:
+        return torch.zeros(shape, dtype=TORCH_DTYPES[dtype], device=device)
+
+    def as_indices(self, array: Any, dtype: np.dtype) -> Any:
+        if array.dtype is torch.uint64:  # What would wrap must stay out of range.
+            return torch.where(as_signed(array) < 0, 2**63 - 1, as_signed(array))
+        return array if array.dtype is torch.int64 else array.long()
+
+    def keep(self, array: Any, *, is_new: bool = False) -> Any:
+        return array if is_new else array.clone()
+
+    def lend(self, kept: Any) -> Any:
+        return kept.clone()
+
+    def keeps_whole(self, array: Any) -> bool:
+        return not array.requires_grad  # The gradient of each row picked would be as large as the array.
+
+    def unstack(self, kept: Any) -> tuple[Any, ...]:
+        return kept.unbind()
+
+    def split(self, kept: Any, lengths: tuple[int, ...]) -> tuple[Any, ...]:
+        return kept.split(lengths)
+
+    def full(self, shape: tuple[int, ...], value: Any, like: Any) -> Any:
+        return like.new_full(shape, value)
+
+    def arange(self, count: int, like: Any) -> Any:
+        return torch.arange(count, dtype=like.dtype, device=like.device)
+
+    def take(self, array: Any, positions: Any) -> Any:
+        return (
+            as_signed(array).index_select(0, positions).view(array.dtype)
+            if array.dtype in _SIGNED
+            else array.index_select(0, positions)
+        )
+
+    def put(self, array: Any, positions: Any, rows: Any) -> Any:
+        return array.index_put((positions,), rows)
+
+    def sum_into(self, count: int, positions: Any, rows: Any) -> Any:
+        return rows.new_zeros((count, *rows.shape[1:])).index_add(0, positions, rows)
+
+    def sum_in_order(self, values: Any) -> Any:
+        if not values.is_cpu:
+            return values.sum(dtype=values.dtype)
+        return self.sum_into(1, torch.zeros_like(values, dtype=torch.int64), values)[0]
+
+
+BACKEND = TorchBackend()
+register("torch", (BOOL, *NUMBERS), "TensorList")(BACKEND)

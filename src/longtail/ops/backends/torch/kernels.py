@@ -1,0 +1,180 @@
+"""The array ops on PyTorch tensors, with autograd."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from longtail.ops.backends import numpy as on_numpy
+from longtail.ops.backends import portable
+from longtail.ops.backends.torch.arrays import BACKEND, as_signed, from_numpy, to_numpy
+from longtail.ops.dtypes import BOOL, FLOATS, NUMBERS
+from longtail.ops.lookup import LOOKUPS, Lookup
+from longtail.ops.registry import register
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+def _suits_numba(*tensors: Any) -> bool:
+    """Whether these are just memory on the CPU, and no tracer or transform needs to see the ops on them."""
+    if (
+        torch.compiler.is_compiling()
+        or not tensors[0].is_cpu
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch._C._get_tracing_state()
+    ):
+        return False
+    return all([type(tensor) in _PLAIN for tensor in tensors])
+
+
+def _indices(tensor: Any) -> np.ndarray:
+    return tensor.contiguous().numpy()
+
+
+def _is_valid(valid: Any, ops: str) -> bool:
+    if torch.compiler.is_compiling():
+        torch._assert_async(valid, f"{ops}: an index is out of range or out of order.")
+        return True
+    return bool(valid)
+
+
+class _Known(torch.autograd.Function):
+    """Gives a result that Numba has computed its gradient."""
+
+    @staticmethod
+    def forward(context: Any, result: Any, gradient: Any, keeps_inputs: bool, *inputs: Any) -> Any:
+        context.gradient = gradient
+        if keeps_inputs:  # So that autograd notices if they are changed before the backward pass.
+            context.save_for_backward(*inputs)
+        return from_numpy(result)
+
+    @staticmethod
+    def backward(context: Any, grad: Any) -> Any:
+        return None, None, None, *context.gradient(grad, *context.saved_tensors)
+
+
+def _tracked(result: Any, gradient: Callable[..., Any], *inputs: Any, keeps_inputs: bool = False) -> Any:
+    if torch.is_grad_enabled() and any([each is not None and each.requires_grad for each in inputs]):
+        return _Known.apply(result, gradient, keeps_inputs, *inputs)
+    return from_numpy(result)
+
+
+@register("torch", NUMBERS, "add_n")
+def add_n(tensors: list[Any]) -> Any:
+    if _suits_numba(*tensors):
+        total = on_numpy.sums.add_n(list(map(to_numpy, tensors)))
+        return _tracked(total, lambda grad, count=len(tensors): [grad] * count, *tensors)
+    if len(tensors) == 1:
+        return tensors[0].clone()
+    return _like(functools.reduce(operator.add, map(as_signed, tensors)), tensors[0])
+
+
+def _like(signed: Any, original: Any) -> Any:
+    return signed if signed.dtype == original.dtype else signed.view(original.dtype)
+
+
+@register("torch", FLOATS, "l2_loss")
+def l2_loss(x: Any) -> Any:
+    if _suits_numba(x):
+        return _tracked(on_numpy.sums.l2_loss(to_numpy(x)), lambda grad, x: [x * grad], x, keeps_inputs=True)
+    return portable.l2_loss(BACKEND, x)
+
+
+@register("torch", (BOOL, *NUMBERS), "sparse_fill_empty_rows", "ragged_fill_empty_rows")
+def fill_empty_rows(
+    op: str, indices: Any, values: Any, shape: tuple[int, ...], default: Any, capacity: Any
+) -> Any:
+    if _suits_numba(values, indices, default):
+        result = on_numpy.fill.fill_empty_rows(
+            op, _indices(indices), to_numpy(values), shape, to_numpy(default), capacity
+        )
+        if result is None:
+            return None
+        reverse, count = torch.from_numpy(result[3]), result[4]
+        filled = _tracked(
+            result[1],
+            lambda grad, *inputs: (*fill_empty_rows_grad(inputs[-1], grad[:count]), None),
+            values,
+            default,
+            reverse,
+            keeps_inputs=True,
+        )
+        return torch.from_numpy(result[0]), filled, torch.from_numpy(result[2]), reverse, count
+    room = len(values) + shape[0] if capacity is None else capacity
+    result, valid = portable.fill_empty_rows(
+        BACKEND, indices, as_signed(values), shape, as_signed(default), room
+    )
+    count = int(result[4])
+    end = count if capacity is None else capacity
+    return (result[0][:end], _like(result[1][:end], values), *result[2:4], count) if count >= 0 else None
+
+
+@register("torch", NUMBERS, "sparse_fill_empty_rows_grad", "ragged_fill_empty_rows_grad")
+def fill_empty_rows_grad(reverse: Any, grads: Any) -> Any:
+    if _suits_numba(grads, reverse) and not (grads.requires_grad and torch.is_grad_enabled()):
+        result = on_numpy.fill.fill_empty_rows_grad(_indices(reverse), to_numpy(grads))
+        return result and tuple(map(from_numpy, result))
+    result, valid = portable.fill_empty_rows_grad(BACKEND, reverse, as_signed(grads))
+    return [_like(each, grads) for each in result] if _is_valid(valid, "fill_empty_rows_grad") else None
+
+
+@register("torch", FLOATS, *LOOKUPS)
+def look_up(params: Any, indices: Any, ids: Any, weights: Any, how: Lookup) -> Any:
+    if not _suits_numba(params, indices, ids, params if weights is None else weights):
+        result, valid = portable.look_up(BACKEND, params, indices, ids, weights, how)
+        return result if _is_valid(valid, "embedding_lookup_sparse") else None
+    result = _look_up_on_numba(params, indices, ids, weights, how)
+    if result is None:
+        return None
+    return _tracked(
+        result, functools.partial(_look_up_grads, how), params, indices, ids, weights, keeps_inputs=True
+    )
+
+
+def _look_up_on_numba(params: Any, indices: Any, ids: Any, weights: Any, how: Lookup, *grad: Any) -> Any:
+    scales = None if weights is None else to_numpy(weights)
+    return on_numpy.lookup.look_up_array(
+        to_numpy(params), _indices(indices), _indices(ids), scales, how, *map(to_numpy, grad)
+    )
+
+
+def _look_up_grads(how: Lookup, grad: Any, *inputs: Any) -> list[Any]:
+    params, _, _, weights = inputs
+    wanted = [each is not None and each.requires_grad for each in inputs]
+    if torch.is_grad_enabled() or not _suits_numba(grad):  # The gradient is to be differentiated in turn.
+        with torch.enable_grad():
+            result, _ = portable.look_up(BACKEND, *inputs, how)
+        leaves = [each for each, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
+        grads = iter(torch.autograd.grad(result, leaves, grad, create_graph=True))
+        return [next(grads) if is_wanted else None for is_wanted in wanted]
+    ids, rows, of_weights = _look_up_on_numba(*inputs, how, grad)
+    of_params = (
+        torch.zeros_like(params).index_add_(0, from_numpy(ids), from_numpy(rows)) if wanted[0] else None
+    )
+    return [of_params, None, None, None if weights is None else from_numpy(of_weights)]
+
+
+@register("torch", FLOATS, "sparse_apply_ftrl", "sparse_apply_adagrad")
+@torch.compiler.disable
+def sparse_apply(op: str, state: Any, grad: Any, indices: Any, settings: Any, _: Any) -> Any:
+    if _suits_numba(*state, grad, indices):
+        arrays = tuple(map(to_numpy, state))
+        if on_numpy.apply.sparse_apply(op, arrays, to_numpy(grad), _indices(indices), settings) is None:
+            return None
+        torch.autograd.graph.increment_version(state)
+        return *state, True
+    with torch.no_grad(), on_numpy.apply.STEPPING:
+        if not portable.step_is_valid(BACKEND, len(state[0]), grad, indices):
+            return None
+        turns = portable.turns(BACKEND, indices)
+        for chosen in turns.argsort().split(turns.bincount().tolist()) if len(turns) else ():
+            rows = indices[chosen]
+            new = portable.stepped(BACKEND, [each[rows] for each in state], grad[chosen], settings)
+            for each, values in zip(state, new, strict=True):
+                each[rows] = values
+    return *state, True

@@ -1,0 +1,1 @@
+"""``TensorList``: its contract, its storage, and the ops on several lists."""

@@ -1,0 +1,137 @@
+"""Ops on several TensorLists. A batch of lists is a NumPy array of objects, or nested Python lists."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from longtail.ops.backends.base import describe
+from longtail.ops.checks import wrong_shape
+from longtail.ops.lists.spec import Spec, is_full, merged
+from longtail.ops.lists.stores import Elements, Rows, rows_of
+from longtail.ops.lists.tensor_list import TensorList, made
+from longtail.ops.registry import select
+
+_SMALL = 4096  # Numbers in an element, below which one sum of whole lists beats a sum for each element.
+
+
+def concat_lists(input_a: Any, input_b: Any, element_dtype: Any = None) -> Any:
+    """The elements of ``input_a`` and then those of ``input_b``: two lists, or two batches of one shape.
+
+    The declared element shapes must be identical. The time depends on ``input_b``'s length alone.
+
+    >>> a, b = TensorList.from_tensor(np.array([1, 2])), TensorList.from_tensor(np.array([3]))
+    >>> concat_lists(a, b).stack().tolist()
+    [1, 2, 3]
+    >>> [len(joined) for joined in concat_lists([a, b], [a, b])]
+    [4, 2]
+    """
+    op = "concat_lists"
+    if type(input_a) is TensorList and type(input_b) is TensorList:
+        return _joined(op, input_a, input_b, element_dtype)
+    first, second = _batch(op, "input_a", input_a), _batch(op, "input_b", input_b)
+    if first.shape != second.shape:
+        raise wrong_shape(op, "input_b", second, first.shape)
+    joined = [_joined(op, a, b, element_dtype) for a, b in zip(first.flat, second.flat, strict=True)]
+    return np.fromiter(joined, object, len(joined)).reshape(first.shape)
+
+
+def _joined(op: str, first: TensorList, second: TensorList, dtype: Any) -> TensorList:
+    first.spec.check_dtype(op, dtype)
+    spec = first.spec.joined(op, "input_b", second.spec)
+    if spec.shape != second.spec.shape:
+        raise ValueError(
+            f"{op}: input_b must declare the element shape {spec.shape}, got {second.spec.shape}."
+        )
+    head, tail = first.store.known(op), second.store.known(op)
+    if head is None or tail is None:
+        return first.buffer(op).extended(op, second.buffer(op)).as_list()
+    spec.check_length(op, head.length + tail.length)
+    return made(spec, head.written(head.length, tail.items()))
+
+
+def push_back_batch(input_handles: Any, tensor: Any) -> np.ndarray:
+    """Push row ``i`` of ``tensor`` onto list ``i`` of a vector of lists.
+
+    >>> empty = TensorList.empty((), np.int64)
+    >>> [pushed.stack().tolist() for pushed in push_back_batch([empty, empty], np.array([4, 5]))]
+    [[4], [5]]
+    """
+    op = "push_back_batch"
+    lists = _batch(op, "input_handles", input_handles)
+    if lists.ndim != 1:
+        raise wrong_shape(op, "input_handles", lists, "be a vector of lists")
+    if not isinstance(tensor, list | tuple):
+        backend, tensor, _, _ = select("TensorList", "tensor", tensor)
+        if not tensor.ndim:
+            raise wrong_shape(op, "tensor", tensor, "have a row for each list")
+        tensor = backend.unstack(tensor) if tensor.shape[0] else ()
+    if len(tensor) != len(lists):
+        raise ValueError(
+            f"{op}: tensor must have a row for each of the {len(lists):,} lists, got {len(tensor):,}."
+        )
+    return np.fromiter(
+        (each.pushed(op, row) for each, row in zip(lists, tensor, strict=True)), object, len(lists)
+    )
+
+
+def _batch(op: str, name: str, lists: Any) -> np.ndarray:
+    batch = (
+        np.asarray(lists, object) if isinstance(lists, TensorList | list | tuple | np.ndarray) else [lists]
+    )
+    for each in np.ravel(batch) if isinstance(batch, np.ndarray) else batch:
+        if not isinstance(each, TensorList):
+            raise TypeError(f"{op}: {name} must be a TensorList or a batch of them, got {describe(each)}.")
+    return np.asarray(batch)
+
+
+def add_lists(lists: list[Any], add_n: Callable[[list[Any]], Any]) -> TensorList:
+    """``add_n`` on lists. An element that is unset in all of them stays unset."""
+    op, spec = "add_n", lists[0].spec._replace(cap=None)
+    for i, each in enumerate(lists):
+        if not isinstance(each, TensorList):
+            raise TypeError(f"{op}: inputs[{i}] must be a TensorList like the others, got {describe(each)}.")
+        spec = spec.joined(op, f"inputs[{i}]", each.spec)
+        spec = spec._replace(shape=merged(op, f"inputs[{i}]", spec.shape, each.spec.shape))
+    if any(map(_is_traced, lists)):
+        return lists[0].buffer(op).added([each.buffer(op) for each in lists[1:]], add_n).as_list()
+    stores = [each.known(op) for each in lists]
+    for i, store in enumerate(stores):
+        if store.length != stores[0].length:
+            raise ValueError(
+                f"{op}: inputs[{i}] must have {stores[0].length:,} elements, got {store.length:,}."
+            )
+    if stores[0].length and all(
+        _stacks_cheaply(each.spec, store) for each, store in zip(lists, stores, strict=True)
+    ):
+        total = add_n([each.stack() for each in lists])
+        return made(spec, rows_of(spec.library, spec.library.keep(total, is_new=True)))
+    items = []
+    for terms in zip(*(store.items() for store in stores), strict=True):
+        present = [term for term in terms if term is not None]
+        total = add_n(present) if present else None
+        if present and not spec.is_nested:
+            merged(op, "each element", spec.shape, total.shape)
+            total = spec.library.keep(total, is_new=True)
+        items.append(total)
+    return made(spec, Elements().written(0, tuple(items)))
+
+
+def _stacks_cheaply(spec: Spec, store: Elements | Rows) -> bool:
+    if spec.is_nested or spec.shape is None or not is_full(spec.shape):
+        return False
+    return type(store) is Rows or (
+        math.prod(spec.shape) <= _SMALL and all(x is not None for x in store.items())
+    )
+
+
+def _is_traced(tensor_list: TensorList) -> bool:
+    spec, store = tensor_list.spec, tensor_list.store.known("add_n")
+    if store is None:
+        return True
+    if spec.is_nested:
+        return any(_is_traced(item) for item in store.items() if item is not None)
+    if spec.backend is None or spec.backend.name != "jax":
+        return False
+    return any(map(spec.backend.is_traced, [store.array] if type(store) is Rows else store.items()))
