@@ -15,6 +15,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+collect_ignore = ["ops/tensorflow_cases.py"]  # A program, which loads TensorFlow.
+
 
 class Outcome(NamedTuple):
     code: int

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 # A module may import from its own layer and from those before it.
 LAYERS = [
     {"__init__", "errors", "_settings", "_arrow", "kernels"},
-    {"optimizers", "initializers"},
+    {"ops", "optimizers", "initializers"},
     {"table"},
     {"data", "checkpoint"},
     {"models"},

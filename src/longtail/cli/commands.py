@@ -230,3 +230,16 @@ def demo(out: Path | None, rows: int, threads: int | None, as_json: bool) -> Non
         result = run_demo(rows, out, reporter)
     _show_result("On rows that the model has not seen", result, as_json)
     say("Now try your own file: longtail train clicks.csv --label clicked --out model/")
+
+
+@app.command()
+@_json
+def ops(as_json: bool) -> None:
+    """List the dtypes that each op takes on each backend."""
+    from longtail.cli.kernels import kernel_lines, list_kernels
+
+    listing = list_kernels()
+    if as_json:
+        show_json(listing)
+    else:
+        show(*kernel_lines(listing))

@@ -13,7 +13,7 @@ from numba.extending import overload
 from longtail.kernels.hashing import mix
 from longtail.kernels.jit import INLINE_OPTIONS, inline, kernel
 from longtail.kernels.lanes import LANES, load, spans, store, total, zeros
-from longtail.kernels.memory import address_of, row_of, stack_ints
+from longtail.kernels.memory import address_of, is_outside, row_of, stack_ints
 from longtail.kernels.rules import dense_adagrad, dense_ftrl
 from longtail.kernels.threads import Crew, first_task, next_task, share
 from longtail.kernels.vectors import FLOAT, prefetch_row, rows_ahead
@@ -32,7 +32,7 @@ def accepts(crew: Crew, indices: np.ndarray, rows: int, grad: np.ndarray, verdic
         values, size = row_of(grad, start), (end - start) * grad.shape[1]
         outside, spoilt = False, zeros(values)
         for i in range(start, end):
-            outside |= np.uint64(indices[np.uint64(i)]) >= np.uint64(rows)
+            outside |= is_outside(indices[np.uint64(i)], rows)
         for j in range(0, size, LANES):
             spoilt = spoilt + load(values, j, size) * 0  # NaN, unless the value is finite.
         verdicts[task] = not (outside or math.isnan(total(spoilt)))

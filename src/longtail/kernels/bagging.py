@@ -3,6 +3,7 @@
 import numpy as np
 
 from longtail.kernels.jit import inline, kernel
+from longtail.kernels.memory import is_outside
 
 OUTSIDE, INTACT = -1, -2
 
@@ -16,7 +17,7 @@ def _bag(entries: Entries, i: int) -> int:
     indices, sizes, bag = entries[0], entries[1], 0
     for axis in range(len(sizes)):
         index = indices[np.uint64(i), np.uint64(axis)]
-        if np.uint64(index) >= np.uint64(sizes[np.uint64(axis)]):
+        if is_outside(index, sizes[np.uint64(axis)]):
             return OUTSIDE
         bag = bag * sizes[np.uint64(axis)] + index
     return bag
@@ -38,7 +39,7 @@ def count_bags(entries: Entries, id_limit: int, in_order: bool, least: int, offs
     ids, last, intact = entries[2], 0, True
     for i in range(len(ids)):
         bag, kept = _bag(entries, i), _is_kept(entries, i)
-        is_unknown = kept and id_limit >= 0 and np.uint64(ids[i]) >= np.uint64(id_limit)
+        is_unknown = kept and id_limit >= 0 and is_outside(ids[i], id_limit)
         if bag < 0 or is_unknown or (in_order and bag < last):
             return OUTSIDE
         offsets[np.uint64(bag + 1)] += kept

@@ -9,7 +9,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from longtail.kernels.jit import inline, kernel
 from longtail.kernels.lanes import load, rounded, store, zeros
-from longtail.kernels.memory import address_of, equal_of_32_bytes, pointer_like, prefetch
+from longtail.kernels.memory import address_of, equal_of_32_bytes, is_outside, pointer_like, prefetch
 from longtail.kernels.threads import Crew, first_task, next_task, share
 from longtail.kernels.vectors import AHEAD
 
@@ -29,7 +29,7 @@ def survey(crew: Crew, indices: np.ndarray, shape: Shape, tallies: np.ndarray) -
         begun, outside, unsorted = int(start == 0 < end), False, False
         for i in range(start, end):
             for axis in range(rank):
-                outside |= np.uint64(flat[i * rank + axis]) >= np.uint64(shape[axis])
+                outside |= is_outside(flat[i * rank + axis], shape[axis])
             row, before = flat[i * rank], flat[max(i - 1, 0) * rank]
             begun, unsorted = begun + (row != before), unsorted | (row < before)
         tallies[task] = OUTSIDE if outside else UNSORTED if unsorted else begun
@@ -55,7 +55,7 @@ def _fill(row: int, default: np.ndarray, shape: Shape, out: Entries, at: int) ->
     target = pointer_like(out[0], address_of(out[0]))
     for axis in range(len(shape)):
         target[at * len(shape) + axis] = 0 if axis else row
-    out[1][np.uint64(at)] = default[0]
+    out[1][np.uint64(at)] = default[()]
 
 
 @kernel
@@ -96,12 +96,12 @@ def fill_sorted(
 def count_rows(indices: np.ndarray, starts: np.ndarray, empty: np.ndarray, reverse: np.ndarray) -> int:
     """Note each entry's place in its row, and each row's start in the output. Return the output's length."""
     for i in range(len(indices)):
-        row = np.uint64(indices[i, 0])
-        reverse[i] = starts[row]
-        starts[row] += 1
+        own = np.uint64(indices[i, 0])
+        reverse[i] = starts[own]
+        starts[own] += 1
     count = 0
     for row in range(len(starts)):
-        size = np.int64(starts[row])
+        size = starts[row]
         empty[row], starts[row], count = size == 0, count, count + max(size, 1)
     return count
 
@@ -133,8 +133,33 @@ def fill_unsorted(
         start, end = share(crew, task, shape[0])
         for row in range(start, end):
             if empty[row]:
-                _fill(row, default, shape, out, np.int64(starts[row]))
+                _fill(row, default, shape, out, starts[row])
         task = next_task(crew)
+
+
+@kernel
+def fill_alone(
+    crew: Crew,
+    indices: np.ndarray,
+    values: np.ndarray,
+    default: np.ndarray,
+    shape: Shape,
+    starts: np.ndarray,
+    out_indices: np.ndarray,
+    out_values: np.ndarray,
+    empty: np.ndarray,
+    reverse: np.ndarray,
+) -> int:
+    """All the steps in one call, as calls take most of a small job's time. Gives the count or ``OUTSIDE``."""
+    used = survey(crew, indices, shape, starts[shape[0] :])
+    if used == UNSORTED:
+        count = count_rows(indices, starts[: shape[0]], empty, reverse)
+        fill_unsorted(crew, indices, values, default, shape, starts, out_indices, out_values, empty, reverse)
+        return count
+    if used == OUTSIDE:
+        return OUTSIDE
+    fill_sorted(crew, indices, values, default, shape, starts, out_indices, out_values, empty, reverse)
+    return len(values) + shape[0] - used
 
 
 @kernel

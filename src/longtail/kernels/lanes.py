@@ -19,7 +19,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global, signatur
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from longtail.kernels import halves
-from longtail.kernels.memory import call, repeat
+from longtail.kernels.memory import CACHE_LINE, call, repeat
 
 LANES = 16
 
@@ -217,14 +217,22 @@ def rounded(typing: Any, row: Any, value: Any) -> Any:
 
 
 @intrinsic
-def stream(typing: Any, line: Any, value: Any) -> Any:
-    """Write whole, aligned cache lines straight to memory. Other threads see them after the next atomic."""
+def stream(typing: Any, row: Any, start: Any, value: Any) -> Any:
+    """``store`` a whole vector straight to memory. Other threads see it after the next atomic.
+
+    Its address must be a multiple of its size, or of a cache line.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        write = builder.store(args[1], builder.inttoptr(args[0], args[1].type.as_pointer()), align=LANES * 4)
+        first, lanes = (
+            _element_at(context, builder, row, *args[:2]),
+            _narrowed(context, builder, row, args[2]),
+        )
+        alignment = min(context.get_abi_sizeof(lanes.type), CACHE_LINE)
+        write = builder.store(lanes, builder.bitcast(first, lanes.type.as_pointer()), align=alignment)
         write.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
 
-    return types.void(types.int64, value), emit
+    return types.void(_row(row), types.int64, value), emit
 
 
 class _Spans(types.SimpleIteratorType):

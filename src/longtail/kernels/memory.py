@@ -1,9 +1,11 @@
 """Raw memory for kernels: typed pointers, prefetch and atomics. An address is an int64."""
 
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -14,6 +16,12 @@ from longtail.kernels.jit import inline
 CACHE_LINE = 64
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An uninitialized array that starts on a cache line."""
+    space = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, space, -space.ctypes.data % CACHE_LINE)
 
 
 def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -63,6 +71,12 @@ def address_of(typing: Any, array: Any) -> Any:
         return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, _I64)
 
     return types.int64(array), emit
+
+
+@inline
+def is_outside(index: int, size: int) -> Any:
+    """``not 0 <= index < size``, in one comparison."""
+    return np.uint64(index) >= np.uint64(size)
 
 
 @inline

@@ -88,7 +88,7 @@ def _shrinkage(row: Any, max_norm: float, dim: int) -> float:
 
 @inline
 def _open_share(crew: Crew, task: int, source: Source, bags: Bags, dim: int) -> tuple[int, int]:
-    """Find the rows for one task's share of the bags, ask for the first, and return the span of those bags."""
+    """Find the rows for a task's share of the bags, ask for the first, and return the span of those bags."""
     ids, offsets = bags[0], bags[1]
     first, last = share(crew, task, len(offsets) - 1)
     _find(source, ids, offsets[first], offsets[last])

@@ -37,7 +37,7 @@ def apply(
     scratch: np.ndarray,
     scale: float,
 ) -> None:
-    """If ``plan`` holds sums, each id takes one step. ``scale`` turns the stored linear term into ``lr·z``."""
+    """If ``plan`` holds sums, each id takes one step. ``scale`` turns the linear slot into ``lr·z``."""
     parts, is_summed, n, dim, width = plan[0], len(plan[4]) > 0, len(grads), fresh[3], fresh[4]
     positions, numbers, task = scratch[n:], scratch[2 * n :], first_task(crew)  # As `plan_writes` left them.
     while task >= 0:

@@ -1,7 +1,7 @@
 """The optimizers' rules, each written once.
 
-A formula takes and returns plain numbers, vectors of them, or JAX or PyTorch arrays. A rule is a named tuple of settings,
-whose type tells ``step_record`` how to run a formula over a record: weights, then each slot.
+A formula takes and returns plain numbers, vectors of them, or JAX or PyTorch arrays. A rule is a named tuple
+of settings, whose type tells ``step_record`` how to run a formula over a record: weights, then each slot.
 """
 
 import functools

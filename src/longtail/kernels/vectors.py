@@ -49,7 +49,7 @@ def copy_row(target: int, source: int, dim: int) -> None:
 def stream_row(target: int, source: int, dim: int) -> None:
     """``copy_row`` past the caches, for a target of whole, aligned cache lines."""
     for j in spans(dim):
-        stream(target + j * FLOAT, load(source, j, j + LANES))
+        stream(target, j, load(source, j, j + LANES))
 
 
 @inline

@@ -136,6 +136,13 @@ def _apply(
     return result
 
 
+def shared_memory(op: str, position: int) -> ValueError:
+    """For the backends that write in place."""
+    return ValueError(
+        f"{op}: {STATE_NAMES[position]} must have memory of its own, got a view that shares it."
+    )
+
+
 def _one_row_each(op: str, grad: Any, indices: Any, row: tuple[int, ...]) -> Any:
     if indices.ndim != 1:
         raise wrong_shape(op, "indices", indices, "be a vector")

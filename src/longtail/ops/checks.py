@@ -38,7 +38,7 @@ def whole(op: str, name: str, value: Any, low: int = 0, high: int = MOST_ROWS) -
 
 def wholes(op: str, name: str, value: Any, low: int = 0, high: int = MOST_ROWS) -> tuple[int, ...]:
     """A vector of whole numbers that must be known before the op runs, such as a shape."""
-    if not isinstance(value, tuple | list | range):
+    if not isinstance(value, (tuple, list, range)):
         _known(op, name, value)
         if getattr(value, "ndim", None) != 1:
             raise ValueError(f"{op}: {name} must be a vector, got {describe(value)}.")
@@ -64,7 +64,7 @@ def real(op: str, name: str, value: Any, *, may_be_traced: bool = False) -> Any:
 
 
 def flag(op: str, name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if type(value) is not bool and type(value) is not np.bool_:
         raise TypeError(f"{op}: {name} must be True or False, got {describe(value)}.")
     return bool(value)
 

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from longtail.ops.backends.base import Backend
-from longtail.ops.checks import changed_meanwhile, check_inside, whole, wholes, wrong_shape
+from longtail.ops.checks import MOST_ROWS, changed_meanwhile, check_inside, whole, wholes, wrong_shape
 from longtail.ops.registry import select
 
 
@@ -21,7 +21,7 @@ class Padded(NamedTuple):
     values: Any
     empty_row_indicator: Any
     reverse_index_map: Any
-    count: Any  # type: ignore[assignment]
+    count: Any
 
 
 class FillGrads(NamedTuple):
@@ -48,7 +48,8 @@ def sparse_fill_empty_rows(
     shape = wholes(op, "dense_shape", dense_shape, 0, 2**63 - 1)
     if not shape:
         raise ValueError(f"{op}: dense_shape must have at least one size, got none.")
-    whole(op, "dense_shape[0]", shape[0])
+    if shape[0] > MOST_ROWS:
+        whole(op, "dense_shape[0]", shape[0])
     indices = backend.indices(op, "indices", indices, backend.device(values))
     if indices.shape[1:] != (len(shape),):
         if indices.shape != (0,):
@@ -100,7 +101,7 @@ def _fill(
         check_inside(op, name, backend.host(indices), shape, "the size of its axis")
         raise changed_meanwhile(op)
     if capacity is None:
-        return Filled(*result[:4])
+        return Filled._make(result[:4])
     if not backend.is_traced(result[4]) and result[4] > capacity:
         raise ValueError(f"{op}: capacity must be at least the {int(result[4]):,} entries, got {capacity:,}.")
     return Padded(*result)
@@ -137,4 +138,4 @@ def _fill_grad(op: str, reverse: Any, grads: Any) -> FillGrads:
     if result is None:
         check_inside(op, "reverse_index_map", backend.host(reverse), len(grads), "the length of grad_values")
         raise changed_meanwhile(op)
-    return FillGrads(*result)
+    return FillGrads._make(result)

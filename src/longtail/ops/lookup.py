@@ -194,8 +194,8 @@ def _explain(op: str, indices: Any, ids: np.ndarray, weights: Any, how: Lookup, 
     else:
         for at in np.flatnonzero(np.diff(indices[:, 0]) < 0)[:1]:
             raise ValueError(
-                f"{op}: indices must be in order of row, got row {indices[at + 1, 0]} after row {indices[at, 0]}"
-                f" at entry {at + 1}. safe_embedding_lookup_sparse takes any order."
+                f"{op}: indices must be in order of row, got row {indices[at + 1, 0]} after row "
+                f"{indices[at, 0]} at entry {at + 1}. safe_embedding_lookup_sparse takes any order."
             )
     if count is not None:
         check_inside(op, "ids", ids, count, "the number of rows in params")

@@ -56,26 +56,27 @@ def backend_of(value: Any) -> Backend | None:
     return backend
 
 
-def kernel_for(op: str, name: str, backend: Backend, dtype: np.dtype) -> Any:
-    try:
-        return KERNELS[op][backend.name][dtype]
-    except KeyError:
-        known = ", ".join(map(named, KERNELS.get(op, {}).get(backend.name, ())))
-        if not known:
-            raise TypeError(
-                f"{op}: {name} cannot be {backend.noun}. `longtail ops` lists the kernels."
-            ) from None
-        raise TypeError(
-            f"{op}: {name} has dtype {named(dtype)}, but {backend.noun} must be one of {known}."
-        ) from None
+def _no_kernel(op: str, name: str, backend: Backend, dtype: np.dtype) -> TypeError:
+    known = ", ".join(map(named, KERNELS.get(op, {}).get(backend.name, ())))
+    if not known:
+        return TypeError(f"{op}: {name} cannot be {backend.noun}. `longtail ops` lists the kernels.")
+    return TypeError(f"{op}: {name} has dtype {named(dtype)}, but {backend.noun} must be one of {known}.")
+
+
+def check_kernel(op: str, name: str, backend: Backend, dtype: np.dtype) -> None:
+    if dtype not in KERNELS.get(op, {}).get(backend.name, ()):
+        raise _no_kernel(op, name, backend, dtype)
 
 
 def select(op: str, name: str, value: Any) -> tuple[Backend, Any, np.dtype, Any]:
-    """The backend that an op's leading argument picks, that argument as an array, its dtype and the kernel."""
-    backend = backend_of(value)
+    """The backend that an op's leading argument picks, that argument as an array, its dtype, the kernel."""
+    backend = _backend_of_type.get(type(value)) or backend_of(value)
     if backend is None:
         if not isinstance(value, PLAIN_VALUES):
             raise TypeError(f"{op}: {name} must be a NumPy, JAX or PyTorch array, got {describe(value)}.")
         backend, value = load("numpy"), from_python(op, name, value)
     value, dtype = backend.accept(op, name, value)
-    return backend, value, dtype, kernel_for(op, name, backend, dtype)
+    try:
+        return backend, value, dtype, KERNELS[op][backend.name][dtype]
+    except KeyError:
+        raise _no_kernel(op, name, backend, dtype) from None

@@ -19,22 +19,31 @@ def add_n(inputs: Iterable[Any]) -> Any:
     >>> add_n([np.array([1, 2]), np.array([10, 20]), np.array([100, 200])]).tolist()
     [111, 222]
     """
-    if type(inputs) is not list:
-        if backend_of(inputs) or isinstance(inputs, TensorList) or not isinstance(inputs, Iterable):
-            raise TypeError(f"add_n: inputs must be a list of arrays or TensorLists, got {describe(inputs)}.")
-        inputs = list(inputs)
+    if type(inputs) is not list and (
+        backend_of(inputs) or isinstance(inputs, TensorList) or not isinstance(inputs, Iterable)
+    ):
+        raise TypeError(f"add_n: inputs must be a list of arrays or TensorLists, got {describe(inputs)}.")
+    inputs = list(inputs)
     if not inputs:
         raise ValueError("add_n: inputs must hold at least one array, got none.")
     if type(inputs[0]) is TensorList:
         return add_lists(inputs, add_n)
     backend, first, dtype, kernel = select("add_n", "inputs[0]", inputs[0])
-    arrays, kind, shape, own, device = [first], type(first), first.shape, first.dtype, backend.device(first)
-    for array in inputs[1:]:
-        if type(array) is not kind or array.dtype != own or (device and array.device != device):
-            array = backend.values("add_n", f"inputs[{len(arrays)}]", array, dtype, device)
+    kind, shape, own, device = type(first), first.shape, first.dtype, backend.device(first)
+    for array in inputs:
+        if (
+            type(array) is not kind
+            or array.dtype is not own
+            or array.shape != shape
+            or (device and array.device != device)
+        ):
+            break
+    else:
+        return kernel(inputs)
+    arrays = [backend.values("add_n", f"inputs[{i}]", array, dtype, device) for i, array in enumerate(inputs)]
+    for i, array in enumerate(arrays):
         if array.shape != shape:
-            raise wrong_shape("add_n", f"inputs[{len(arrays)}]", array, shape)
-        arrays.append(array)
+            raise wrong_shape("add_n", f"inputs[{i}]", array, shape)
     return kernel(arrays)
 
 

@@ -6,10 +6,9 @@ import threading
 
 import numpy as np
 
-from longtail.kernels.memory import CACHE_LINE
+from longtail.kernels.memory import CACHE_LINE, aligned_empty
 from longtail.kernels.reading import touch
 from longtail.kernels.threads import get_num_threads, run_tasks
-from longtail.kernels.vectors import FLOAT
 
 HUGE_PAGE = 2 << 20
 _LARGEST_SLAB = 256 << 20
@@ -32,8 +31,7 @@ def empty_rows(count: int, width: int) -> np.ndarray:
     """Uninitialized float32 rows, which start on a cache line if there are enough for that to matter."""
     if count * width < 65_536:
         return np.empty((count, width), np.float32)
-    space = np.empty(count * width * FLOAT + CACHE_LINE, np.uint8)
-    return np.ndarray((count, width), np.float32, space, -space.ctypes.data % CACHE_LINE)
+    return aligned_empty((count, width), np.dtype(np.float32))
 
 
 def make_resident(*pages: int) -> None:

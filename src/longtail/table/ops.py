@@ -59,7 +59,7 @@ def _look_up(table: Table, *arguments: Any) -> Any:
 
 @functools.lru_cache(maxsize=16)
 def _rule(*settings: float) -> rules.GroupFtrlRule:
-    return rules.GroupFtrlRule(*map(np.float32, rules.ftrl_rule(*settings)))
+    return rules.GroupFtrlRule._make(map(np.float32, rules.ftrl_rule(*settings)))
 
 
 @register("table", [FLOAT32], "kv_sparse_apply_ftrl")

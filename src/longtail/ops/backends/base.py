@@ -1,6 +1,6 @@
 """What the ops' contracts need of an array library, and how arguments become its arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -22,8 +22,6 @@ def describe(value: Any) -> str:
 
 def from_python(op: str, name: str, value: Any, dtype: np.dtype | None = None) -> np.ndarray:
     """A number, a string or nested lists of them as a NumPy array. Only floats may be rounded to fit."""
-    if type(value) is float and dtype is not None and dtype.kind == "f" and -65504 <= value <= 65504:
-        return np.array(value, dtype)
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -45,7 +43,7 @@ class Backend:
 
     name: str
     noun: str
-    array_type: type
+    array_type: Any
     library: Any  # The module with `where`, `stack` and the other functions that all three spell alike.
 
     def accept(self, op: str, name: str, array: Any) -> tuple[Any, np.dtype]:
@@ -71,7 +69,7 @@ class Backend:
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype, device: Any) -> Any:
         raise NotImplementedError
 
-    def array(self, op: str, name: str, value: Any, dtype: np.dtype, device: Any) -> tuple[Any, np.dtype]:
+    def array(self, op: str, name: str, value: Any, dtype: Any, device: Any) -> tuple[Any, np.dtype]:
         """An argument beside the one that picked the kernel. Plain values get ``dtype``."""
         if isinstance(value, self.array_type):
             if device is not None and self.device(value) != device:
@@ -93,7 +91,7 @@ class Backend:
     def indices(self, op: str, name: str, value: Any, device: Any) -> Any:
         """An argument of any integer dtype, as this library's indices. NumPy arrays are welcome too."""
         if isinstance(value, self.array_type):
-            array, dtype = self.array(op, name, value, INT64, device)
+            array, dtype = self.array(op, name, value, None, device)
         elif isinstance(value, (np.ndarray, *PLAIN_VALUES)):
             array = from_python(op, name, value)
             dtype = array.dtype if array.size else INT64
@@ -142,8 +140,15 @@ class Backend:
     def split(self, kept: Any, lengths: tuple[int, ...]) -> tuple[Any, ...]:
         return tuple(kept[start:end] for start, end in pairwise(accumulate(lengths, initial=0)))
 
+    def take(self, array: Any, positions: Any) -> Any:
+        """The rows at valid ``positions``."""
+        raise NotImplementedError
+
     def stack(self, arrays: Sequence[Any]) -> Any:
         return self.library.stack(arrays)
 
     def concatenate(self, arrays: Sequence[Any]) -> Any:
         return self.library.concatenate(arrays)
+
+    def add_stacked(self, lists: Sequence[Sequence[Any]], add_n: Callable[[list[Any]], Any]) -> Any:
+        return add_n([self.stack(arrays) for arrays in lists])

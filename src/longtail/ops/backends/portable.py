@@ -21,9 +21,6 @@ class Portable(Backend):
     def dtype(self, array: Any) -> np.dtype:
         return array.dtype
 
-    def take(self, array: Any, positions: Any) -> Any:
-        raise NotImplementedError
-
     def full(self, shape: tuple[int, ...], value: Any, like: Any) -> Any:
         raise NotImplementedError
 
@@ -35,15 +32,18 @@ class Portable(Backend):
         raise NotImplementedError
 
     def sum_into(self, count: int, positions: Any, rows: Any) -> Any:
-        """``count`` sums, where ``positions`` says which each row goes to. On a CPU they are added in order."""
+        """``count`` sums, where ``positions`` says which each row goes to."""
         raise NotImplementedError
 
     def sum_in_order(self, values: Any) -> Any:
         """On a CPU. Other devices choose their own order."""
         raise NotImplementedError
 
-    def ranks(self, keys: Any) -> Any:
-        """Where a stable sort would put each key."""
+    def running_total(self, counts: Any) -> Any:
+        return counts.cumsum(0)
+
+    def ranks(self, keys: Any, starts: Any = None) -> Any:
+        """Where a stable sort would put each key. ``starts[key]``, if given, is that for its first."""
         positions = self.arange(len(keys), keys)
         return self.put(positions, self.library.argsort(keys, stable=True), positions)
 
@@ -64,8 +64,9 @@ def _widened(xp: Portable, array: Any) -> Any:
 
 
 def l2_loss(xp: Portable, x: Any) -> Any:
+    """Not yet rounded to a 16-bit dtype."""
     wide = _widened(xp, x)
-    return xp.cast((0.5 * wide * wide).sum(), xp.dtype(x))
+    return (wide * wide).sum() / 2
 
 
 def fill_empty_rows(
@@ -75,11 +76,14 @@ def fill_empty_rows(
     valid, rows = _all_inside(matrix, shape), matrix[:, 0].clip(0, shape[0] - 1)
     sizes = xp.sum_into(shape[0], rows, lib.ones_like(rows))
     empty = sizes == 0
-    filled_so_far, count = empty.cumsum(0), len(rows) + empty.sum()
-    reverse = xp.ranks(rows) + filled_so_far[rows]
+    ends, filled_so_far = xp.running_total(sizes), xp.running_total(xp.cast(empty, xp.dtype(rows)))
+    reverse, count = (
+        xp.ranks(rows, ends - sizes) + xp.take(filled_so_far, rows),
+        len(rows) + filled_so_far[-1:].sum(),
+    )
     # One more slot takes all that is not wanted, or does not fit.
     slots = reverse.clip(max=capacity)
-    gaps = lib.where(empty, sizes.cumsum(0) + filled_so_far - 1, capacity).clip(max=capacity)
+    gaps = lib.where(empty, ends + filled_so_far - 1, capacity).clip(max=capacity)
     gap_rows = xp.put(xp.full((capacity + 1,), shape[0], rows), gaps, xp.arange(shape[0], rows))
     blank = lib.concatenate([gap_rows[:, None], xp.full((capacity + 1, len(shape) - 1), 0, rows)], 1)
     out_indices = xp.put(blank, slots, matrix)[:capacity]
@@ -93,7 +97,7 @@ def fill_empty_rows(
 def fill_empty_rows_grad(xp: Portable, reverse: Any, grads: Any) -> tuple[Any, ...]:
     lib, positions = xp.library, reverse.clip(0, len(grads) - 1)
     unnamed = xp.put(grads, positions, xp.full(reverse.shape, 0, grads))
-    return (grads[positions], xp.sum_in_order(unnamed)), lib.all(inside(reverse, len(grads)))
+    return (xp.take(grads, positions), xp.sum_in_order(unnamed)), lib.all(inside(reverse, len(grads)))
 
 
 def look_up(xp: Portable, params: Any, indices: Any, ids: Any, weights: Any, how: Lookup) -> tuple[Any, Any]:

@@ -1,19 +1,18 @@
 """Ops on several TensorLists. A batch of lists is a NumPy array of objects, or nested Python lists."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from longtail.ops.backends.base import describe
+from longtail.ops.backends.base import Backend, describe
 from longtail.ops.checks import wrong_shape
 from longtail.ops.lists.spec import Spec, is_full, merged
-from longtail.ops.lists.stores import Elements, Rows, rows_of
+from longtail.ops.lists.stores import Rows, elements_of, has_unset, rows_of
 from longtail.ops.lists.tensor_list import TensorList, made
-from longtail.ops.registry import select
+from longtail.ops.registry import check_kernel, select
 
-_SMALL = 4096  # Numbers in an element, below which one sum of whole lists beats a sum for each element.
+Add = Callable[[list[Any]], Any]
 
 
 def concat_lists(input_a: Any, input_b: Any, element_dtype: Any = None) -> Any:
@@ -48,7 +47,7 @@ def _joined(op: str, first: TensorList, second: TensorList, dtype: Any) -> Tenso
     if head is None or tail is None:
         return first.buffer(op).extended(op, second.buffer(op)).as_list()
     spec.check_length(op, head.length + tail.length)
-    return made(spec, head.written(head.length, tail.items()))
+    return made(spec, head.written(head.length, tail.items(), tail.may_have_unset))
 
 
 def push_back_batch(input_handles: Any, tensor: Any) -> np.ndarray:
@@ -86,44 +85,52 @@ def _batch(op: str, name: str, lists: Any) -> np.ndarray:
     return np.asarray(batch)
 
 
-def add_lists(lists: list[Any], add_n: Callable[[list[Any]], Any]) -> TensorList:
+def add_lists(lists: list[Any], add_n: Add) -> TensorList:
     """``add_n`` on lists. An element that is unset in all of them stays unset."""
-    op, spec = "add_n", lists[0].spec._replace(cap=None)
+    op, spec = "add_n", lists[0].spec
     for i, each in enumerate(lists):
         if not isinstance(each, TensorList):
             raise TypeError(f"{op}: inputs[{i}] must be a TensorList like the others, got {describe(each)}.")
-        spec = spec.joined(op, f"inputs[{i}]", each.spec)
-        spec = spec._replace(shape=merged(op, f"inputs[{i}]", spec.shape, each.spec.shape))
-    if any(map(_is_traced, lists)):
+        if each.spec != spec:
+            shape = merged(op, f"inputs[{i}]", spec.shape, each.spec.shape)
+            spec = spec.joined(op, f"inputs[{i}]", each.spec)._replace(shape=shape)
+    if (spec.is_nested or spec.library.name == "jax") and any(map(_is_traced, lists)):
         return lists[0].buffer(op).added([each.buffer(op) for each in lists[1:]], add_n).as_list()
-    stores = [each.known(op) for each in lists]
+    spec, stores = spec if spec.cap is None else spec._replace(cap=None), [each.known(op) for each in lists]
     for i, store in enumerate(stores):
         if store.length != stores[0].length:
             raise ValueError(
                 f"{op}: inputs[{i}] must have {stores[0].length:,} elements, got {store.length:,}."
             )
-    if stores[0].length and all(
-        _stacks_cheaply(each.spec, store) for each, store in zip(lists, stores, strict=True)
-    ):
-        total = add_n([each.stack() for each in lists])
-        return made(spec, rows_of(spec.library, spec.library.keep(total, is_new=True)))
-    items = []
-    for terms in zip(*(store.items() for store in stores), strict=True):
-        present = [term for term in terms if term is not None]
-        total = add_n(present) if present else None
-        if present and not spec.is_nested:
-            merged(op, "each element", spec.shape, total.shape)
-            total = spec.library.keep(total, is_new=True)
-        items.append(total)
-    return made(spec, Elements().written(0, tuple(items)))
-
-
-def _stacks_cheaply(spec: Spec, store: Elements | Rows) -> bool:
-    if spec.is_nested or spec.shape is None or not is_full(spec.shape):
-        return False
-    return type(store) is Rows or (
-        math.prod(spec.shape) <= _SMALL and all(x is not None for x in store.items())
+    if not spec.is_nested:
+        check_kernel(op, "inputs[0]", spec.library, spec.dtype)
+        if stores[0].length and all(is_full(each.spec.shape) for each in lists):
+            total = _sum_of_whole(spec.library, stores, add_n)
+            if total is not None:
+                return made(spec, rows_of(spec.library, spec.library.keep(total, is_new=True)))
+    sums = (
+        _sum_of_set(spec, terms, add_n) for terms in zip(*(store.items() for store in stores), strict=True)
     )
+    return made(spec, elements_of(sums))
+
+
+def _sum_of_whole(backend: Backend, stores: list[Any], add_n: Add) -> Any:
+    """The stacked sum in one call, or None if an element is unset."""
+    if set(map(type, stores)) == {Rows}:
+        return add_n([store.array for store in stores])
+    columns = [store.items() for store in stores]
+    return None if any(map(has_unset, stores, columns)) else backend.add_stacked(columns, add_n)
+
+
+def _sum_of_set(spec: Spec, terms: tuple[Any, ...], add_n: Add) -> Any:
+    present = [term for term in terms if term is not None]
+    if not present or spec.is_nested:
+        return add_n(present) if present else None
+    for term in present:
+        merged(
+            "add_n", "each element", merged("add_n", "each element", spec.shape, present[0].shape), term.shape
+        )
+    return spec.library.keep(add_n(present), is_new=True)
 
 
 def _is_traced(tensor_list: TensorList) -> bool:

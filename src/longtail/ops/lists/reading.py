@@ -7,6 +7,7 @@ import numpy as np
 
 from longtail.ops.dtypes import INT64
 from longtail.ops.lists.spec import Shape, Spec, is_full, merged
+from longtail.ops.lists.stores import has_unset
 
 
 def common_shape(op: str, spec: Spec, shape: Shape, items: Sequence[Any]) -> Shape:
@@ -16,15 +17,15 @@ def common_shape(op: str, spec: Spec, shape: Shape, items: Sequence[Any]) -> Sha
     return shape
 
 
-def stacked(op: str, spec: Spec, shape: Shape, items: Sequence[Any]) -> Any:
+def stacked(op: str, spec: Spec, shape: Shape, store: Any, items: Sequence[Any]) -> Any:
     spec.check_holds_arrays(op)
-    shape, present = common_shape(op, spec, shape, items), [item for item in items if item is not None]
-    if not present:
+    shape = common_shape(op, spec, shape, items)
+    if items and not has_unset(store, items):
+        return spec.library.stack(items)
+    if all(item is None for item in items):
         return spec.zeros(op, shape, len(items))
-    if len(present) < len(items):
-        zeros = spec.zeros(op, shape)
-        present = [zeros if item is None else item for item in items]
-    return spec.library.stack(present)
+    zeros = spec.zeros(op, shape)
+    return spec.library.stack([zeros if item is None else item for item in items])
 
 
 def concatenated(
@@ -46,8 +47,5 @@ def concatenated(
             raise ValueError(f"{op}: element {i} is unset and its length is not known. Pass leading_dims.")
         blocks[i] = spec.zeros(op, rest, length)
     joined = spec.library.concatenate(blocks) if blocks else spec.zeros(op, rest, 0)
-    return joined, lengths_array(op, spec, np.array([block.shape[0] for block in blocks], INT64))
-
-
-def lengths_array(op: str, spec: Spec, lengths: np.ndarray) -> Any:
-    return spec.library.upload(op, "lengths", lengths, spec.device)
+    lengths = np.array([block.shape[0] for block in blocks], INT64)
+    return joined, spec.library.upload(op, "lengths", lengths, spec.device)

@@ -8,7 +8,7 @@ import numpy as np
 from longtail.ops import dtypes
 from longtail.ops.backends.base import Backend, describe
 from longtail.ops.checks import whole, wholes
-from longtail.ops.registry import backend_of, kernel_for, load
+from longtail.ops.registry import backend_of, check_kernel, load
 
 MOST_ELEMENTS = 100_000_000
 
@@ -47,19 +47,15 @@ def as_dtype(op: str, dtype: Any) -> tuple[Any, Backend | None]:
     if isinstance(dtype, type) and issubclass(dtype, AnyList):
         return dtype, None
     library = type(dtype).__module__.partition(".")[0]
-    if library == "torch":
-        return load("torch").accept(op, "element_dtype", load("torch").library.empty(0, dtype=dtype))[
-            1
-        ], load("torch")
+    spelling = str(dtype).removeprefix("torch.") if library == "torch" else dtype
     try:
-        own = np.dtype(
-            str if isinstance(dtype, str) and dtype == "string" else ... if dtype is None else dtype
-        )  # type: ignore[arg-type]
+        own = np.dtype(str if isinstance(spelling, str) and spelling == "string" else spelling)
     except TypeError:
-        raise TypeError(f"{op}: element_dtype must be a dtype, got {describe(dtype)}.") from None
-    return dtypes.STRING if own.kind in dtypes.STRING_KINDS else own, load(
-        "jax"
-    ) if library == "jax" else None
+        own = None
+    if own is None or dtype is None:
+        raise TypeError(f"{op}: element_dtype must be a dtype, got {describe(dtype)}.")
+    backend = load(library) if library in ("jax", "torch") else None
+    return dtypes.STRING if own.kind in dtypes.STRING_KINDS else own, backend
 
 
 class Spec(NamedTuple):
@@ -81,7 +77,7 @@ class Spec(NamedTuple):
         cap = None if cap is None else whole(op, "max_num_elements", cap, -1, MOST_ELEMENTS)
         spec = Spec(dtype, as_shape(op, shape), None if cap == -1 else cap, backend, device)
         if not spec.is_nested:
-            kernel_for("TensorList", "element_dtype", spec.library, dtype)
+            check_kernel("TensorList", "element_dtype", spec.library, dtype)
         return spec
 
     @property
@@ -103,7 +99,7 @@ class Spec(NamedTuple):
         spec, backend = self, self.backend or backend_of(value) or load("numpy")
         array = backend.values(op, name, value, self.dtype, self.device)
         if self.backend is None or self.device != backend.device(array):
-            kernel_for("TensorList", name, backend, self.dtype)
+            check_kernel("TensorList", name, backend, self.dtype)
             spec = self._replace(backend=backend, device=backend.device(array))
         if as_rows and not array.ndim:
             raise ValueError(f"{op}: {name} must have a row for each element, got a scalar.")

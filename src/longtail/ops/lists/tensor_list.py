@@ -10,14 +10,14 @@ from longtail.ops import dtypes
 from longtail.ops.checks import check_inside, flag, is_traced, whole, wholes, wrong_shape
 from longtail.ops.lists import reading
 from longtail.ops.lists.spec import MOST_ELEMENTS, AnyList, Shape, Spec, merged
-from longtail.ops.lists.stores import Elements, Rows, rows_of
+from longtail.ops.lists.stores import Elements, Rows, elements_of, rows_of
 from longtail.ops.registry import backend_of, load, select
 
 _ROWS: Any = "that of the rows"
 
 
 class TensorList(AnyList):
-    """An immutable list of arrays of one dtype. Each write returns a new list, and the old one stays as it was.
+    """An immutable list of arrays of one dtype. Each write returns a new list, and leaves the old one.
 
     ``element_shape`` may leave sizes (-1) or the rank (None) open, and then elements may differ. An element
     may be unset (None), and reads as zeros. Indices do not count from the end.
@@ -57,7 +57,7 @@ class TensorList(AnyList):
         for i, item in enumerate(items):
             if item is not None:
                 spec, items[i] = spec.admit(op, f"elements[{i}]", item)
-        self.spec, self.store = spec, Elements().written(0, tuple(items))
+        self.spec, self.store = spec, elements_of(items)
 
     @staticmethod
     def empty(
@@ -92,7 +92,7 @@ class TensorList(AnyList):
     def from_scatter(
         tensor: Any, indices: Any, element_shape: Any = _ROWS, *, num_elements: int | None = None
     ) -> "TensorList":
-        """A list with ``tensor[i]`` at ``indices[i]``, and the rest unset. Of a repeated index the last stays."""
+        """A list with ``tensor[i]`` at ``indices[i]``, and the rest unset. Of repeats the last stays."""
         op = "TensorList.from_scatter"
         spec, kept = _spec_of_rows(op, tensor, element_shape, None)
         length = whole(op, "num_elements", -1 if num_elements is None else num_elements, -1, MOST_ELEMENTS)
@@ -117,7 +117,7 @@ class TensorList(AnyList):
             raise ValueError(
                 f"{op}: lengths must add up to the {kept.shape[0]:,} rows, got {sum(lengths):,}."
             )
-        return made(spec, Elements().written(0, spec.library.split(kept, lengths) if lengths else ()))
+        return made(spec, elements_of(spec.library.split(kept, lengths) if lengths else ()))
 
     @property
     def element_shape(self) -> Shape:
@@ -220,7 +220,7 @@ class TensorList(AnyList):
         return made(self.spec, store.cut(size) if size < store.length else store.written(size, ()))
 
     def scatter(self, tensor: Any, indices: Any) -> "TensorList":
-        """The list with ``tensor[i]`` at ``indices[i]``, grown if need be. Of a repeated index the last stays."""
+        """The list with ``tensor[i]`` at ``indices[i]``, grown if need be. Of repeats the last stays."""
         op = "TensorList.scatter"
         return self._scattered(op, *self.spec.admit(op, "tensor", tensor, as_rows=True), indices)
 
@@ -238,7 +238,7 @@ class TensorList(AnyList):
         items = (
             x if x is None else x.zeros_like() if spec.is_nested else zeros(x.shape) for x in store.items()
         )
-        return made(spec, Elements().written(0, tuple(items)))
+        return made(spec, elements_of(items))
 
     def stack(
         self, element_shape: Any = None, *, num_elements: int | None = None, element_dtype: Any = None
@@ -256,7 +256,7 @@ class TensorList(AnyList):
         if type(store) is Rows and store.length:
             merged(op, "each element", shape, store.array.shape[1:])
             return self._lent(store.array)
-        return reading.stacked(op, self.spec, shape, store.items())
+        return reading.stacked(op, self.spec, shape, store, store.items())
 
     def gather(self, indices: Any, element_shape: Any = None, *, element_dtype: Any = None) -> Any:
         """The chosen elements as the rows of one array."""
@@ -267,9 +267,9 @@ class TensorList(AnyList):
         chosen = _indices(op, indices, store.length, "the length of the list")
         if type(store) is Rows and len(chosen):
             merged(op, "each element", shape, store.array.shape[1:])
-            return store.array[spec.library.upload(op, "indices", chosen, spec.device)]
+            return spec.library.take(store.array, spec.library.upload(op, "indices", chosen, spec.device))
         pick = store.item if 8 * len(chosen) < store.length else store.items().__getitem__
-        return reading.stacked(op, spec, shape, list(map(pick, chosen.tolist())))
+        return reading.stacked(op, spec, shape, store, list(map(pick, chosen.tolist())))
 
     def concat(
         self, element_shape: Any = None, *, leading_dims: Any = (), element_dtype: Any = None
@@ -327,7 +327,7 @@ class TensorList(AnyList):
             items = [*store.items(), *[None] * (chosen.max(initial=-1) + 1 - store.length)]
             for index, row in writes:
                 items[index] = row
-            store = Elements().written(0, tuple(items))
+            store = elements_of(items)
         return made(spec._replace(cap=self.spec.cap), store)
 
     def _read(self, op: str, item: Any, shape: Shape) -> Any:
@@ -368,6 +368,6 @@ def _indices(op: str, indices: Any, limit: int, of: str) -> np.ndarray:
     chosen = load("numpy").indices(op, "indices", backend.host(indices) if backend else indices, None)
     if chosen.ndim != 1:
         raise wrong_shape(op, "indices", chosen, "be a vector")
-    if len(chosen) and chosen.view(np.uint64).max() >= limit:
+    if len(chosen) and not (chosen.min() >= 0 and chosen.max() < limit):
         check_inside(op, "indices", chosen, limit, of)
     return chosen

@@ -29,10 +29,15 @@ class JaxBackend(Portable):
             return jax.device_put(narrow)
         return jnp.array(array)  # A copy: JAX may otherwise share memory that the caller goes on to change.
 
-    def array(self, op: str, name: str, value: Any, dtype: np.dtype, device: Any) -> tuple[Any, np.dtype]:
+    def array(self, op: str, name: str, value: Any, dtype: Any, device: Any) -> tuple[Any, np.dtype]:
         array, given = super().array(op, name, value, dtype, device)
         # A Python number that has passed through jax.jit.
-        if given != dtype and array.weak_type and jnp.result_type(array, dtype) == dtype:
+        if (
+            dtype is not None
+            and given != dtype
+            and array.weak_type
+            and jnp.result_type(array, dtype) == dtype
+        ):
             return array.astype(dtype), dtype
         return array, given
 
@@ -68,6 +73,8 @@ class JaxBackend(Portable):
     def sum_into(self, count: int, positions: Any, rows: Any) -> Any:
         return jax.ops.segment_sum(rows, positions, count)
 
+    # On a CPU, XLA runs a small loop much faster than a sort or a parallel scan.
+
     def sum_in_order(self, values: Any) -> Any:
         def in_order(values: Any) -> Any:
             return lax.scan(lambda total, value: (total + value, None), jnp.zeros((), values.dtype), values)[
@@ -78,13 +85,36 @@ class JaxBackend(Portable):
             values, cpu=in_order, default=lambda values: values.sum(dtype=values.dtype)
         )
 
-    def ranks(self, keys: Any) -> Any:
-        is_sorted = (keys[1:] >= keys[:-1]).all()  # Most input is, and XLA sorts slowly on a CPU.
-        return lax.cond(is_sorted, lambda keys: self.arange(len(keys), keys), super().ranks, keys)
+    def running_total(self, counts: Any) -> Any:
+        def in_order(counts: Any) -> Any:
+            return lax.scan(lambda total, count: (total + count,) * 2, jnp.zeros((), counts.dtype), counts)[1]
+
+        return lax.platform_dependent(counts, cpu=in_order, default=jnp.cumsum)
+
+    def ranks(self, keys: Any, starts: Any = None) -> Any:
+        by_sorting = super().ranks
+        if starts is None or not len(keys):
+            return by_sorting(keys)
+
+        def place(cursors: Any, key: Any) -> Any:
+            cursors = lax.dynamic_update_index_in_dim(cursors, cursors[key] + 1, key, 0)
+            return cursors, cursors[key] - 1  # Read after the write, or XLA would copy them all.
+
+        def by_counting(keys: Any) -> Any:
+            is_sorted = (keys[1:] >= keys[:-1]).all()
+            return lax.cond(
+                is_sorted, lambda: self.arange(len(keys), keys), lambda: lax.scan(place, starts, keys)[1]
+            )
+
+        return lax.platform_dependent(keys, cpu=by_counting, default=by_sorting)
 
 
 BACKEND = JaxBackend()
 register("jax", (BOOL, *NUMBERS), "TensorList")(BACKEND)
+
+
+def unless_refused(result: Any, valid: Any) -> Any:
+    return result if BACKEND.is_traced(valid) or valid else None
 
 
 def spoiled(array: Any, is_bad: Any) -> Any:

@@ -20,7 +20,7 @@ from longtail.ops.lists import reading
 from longtail.ops.lists.spec import Shape, Spec, is_full, merged
 from longtail.ops.lists.stores import Rows
 from longtail.ops.lists.tensor_list import TensorList, made
-from longtail.ops.registry import kernel_for
+from longtail.ops.registry import check_kernel
 
 _OVERFLOW, _EMPTY, _OUTSIDE = -1, -2, -3
 _CAUSES = {
@@ -198,14 +198,14 @@ def _as_buffer(op: str, tensor_list: TensorList, written: Shape = None) -> Buffe
     if spec.is_nested or spec.library.name == "torch":
         got = "a list of lists" if spec.is_nested else "a list of PyTorch tensors"
         raise TypeError(f"{op}: under JAX a list must hold JAX or NumPy arrays, got {got}.")
-    kernel_for("TensorList", "element_dtype", BACKEND, spec.dtype)
+    check_kernel("TensorList", "element_dtype", BACKEND, spec.dtype)
     if type(store) is Rows:
         array = store.array
     else:
         shape = merged(op, "the item", reading.common_shape(op, spec, spec.shape, store.items()), written)
         if not is_full(shape):
             raise ValueError(f"{op}: under JAX a list needs a known element shape, got {shape}.")
-        array = reading.stacked(op, spec, shape, store.items())
+        array = reading.stacked(op, spec, shape, store, store.items())
     if spec.cap is not None and spec.cap > store.length:
         array = spec.library.concatenate([array, spec.zeros(op, array.shape[1:], spec.cap - store.length)])
     return Buffer(array, np.int32(store.length), spec.cap is not None)
@@ -222,5 +222,5 @@ def _flatten(tensor_list: TensorList) -> tuple[Any, bool]:
 
 
 jax.tree_util.register_pytree_node(
-    TensorList, _flatten, lambda capped, leaves: Buffer(*leaves, capped).as_list()
+    TensorList, _flatten, lambda capped, leaves: Buffer(leaves[0], leaves[1], capped).as_list()
 )

@@ -8,14 +8,14 @@ import numpy as np
 
 from longtail.kernels import applying
 from longtail.kernels.threads import get_num_threads, run_tasks
-from longtail.ops.apply import STATE_NAMES
+from longtail.ops.apply import STATE_NAMES, shared_memory
 from longtail.ops.backends.numpy.arrays import BYTES_PER_TASK, as_matrix
 from longtail.ops.dtypes import BOOL, FLOATS
 from longtail.ops.registry import register
 
 _ROWS_PER_TASK = 4096
 
-# One lock for all arrays, as two of them may be views of the same memory. A large step uses every core anyway.
+# One lock for all arrays, as two may be views of the same memory. A large step uses every core anyway.
 STEPPING = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -38,9 +38,7 @@ def sparse_apply(
         if not flags.writeable:
             raise ValueError(f"{op}: {STATE_NAMES[i]} must be writable, got a read-only array.")
         if np.shares_memory(array, state[i - 1]) or (not flags.c_contiguous and _repeats_itself(array)):
-            raise ValueError(
-                f"{op}: {STATE_NAMES[i]} must have memory of its own, got a view that shares it."
-            )
+            raise shared_memory(op, i)
         is_contiguous &= flags.c_contiguous
     if not len(indices):
         return *state, True

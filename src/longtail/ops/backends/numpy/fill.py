@@ -6,7 +6,7 @@ import numpy as np
 
 from longtail.kernels import filling
 from longtail.kernels.threads import run_tasks
-from longtail.ops.backends.numpy.arrays import as_bits, as_numbers
+from longtail.ops.backends.numpy.arrays import HALVES, as_bits, as_numbers
 from longtail.ops.dtypes import BOOL, INT64, NUMBERS, STRING
 from longtail.ops.registry import register
 
@@ -22,26 +22,42 @@ def fill_empty_rows(
     default: Any,
     capacity: int | None,
 ) -> tuple[Any, ...] | None:
-    entries, rows = len(values), shape[0]
-    matrix = indices if indices.ndim == 2 else indices[:, None]
-    tasks = 1 + entries // _ENTRIES_PER_TASK
-    tallies = np.empty(tasks, INT64)
-    used = run_tasks(filling.survey, tasks, matrix, shape, tallies)
-    if used == filling.OUTSIDE:
-        return None
-    empty, reverse = np.zeros(rows, BOOL), np.empty(entries, INT64)
-    if used == filling.UNSORTED:
-        kernel, plan = filling.fill_unsorted, np.zeros(rows, np.uint32 if entries < 2**31 else INT64)
-        count = filling.count_rows(matrix, plan, empty, reverse)
-    else:
-        kernel, plan, count = filling.fill_sorted, tallies, entries + rows - used
-    room = count if capacity is None else max(count, capacity)
+    entries, rows, dtype = len(values), shape[0], values.dtype
+    matrix, values = indices if indices.ndim == 2 else indices[:, None], values.ravel()
+    if dtype in HALVES:
+        values, default = as_bits(values), as_bits(default)
+    room = (
+        entries + rows if capacity is None else max(entries + rows, capacity)
+    )  # What stays unused is not touched.
     out_indices, out_values = np.empty((room, len(shape)), INT64), np.empty(room, values.dtype)
-    if room > count:
-        out_indices[count:], out_values[count:] = (rows, *[0] * (len(shape) - 1)), 0
-    inputs = (matrix, as_bits(values.ravel()), as_bits(default.ravel()), shape, plan)
-    run_tasks(kernel, tasks, *inputs, out_indices, as_bits(out_values), empty, reverse)
-    return out_indices if indices.ndim == 2 else out_indices.ravel(), out_values, empty, reverse, count
+    empty, reverse, starts = np.zeros(rows, BOOL), np.empty(entries, INT64), np.zeros(rows + 1, INT64)
+    arguments = (matrix, values, default, shape, starts, out_indices, out_values, empty, reverse)
+    count = (
+        run_tasks(filling.fill_alone, 1, *arguments)
+        if entries < _ENTRIES_PER_TASK
+        else _fill_on_threads(*arguments)
+    )
+    if count == filling.OUTSIDE:
+        return None
+    end = count if capacity is None else max(count, capacity)
+    if end > count:
+        out_indices[count:end], out_values[count:end] = (rows, *[0] * (len(shape) - 1)), 0
+    out_values = out_values[:end] if values.dtype is dtype else out_values[:end].view(dtype)
+    return out_indices[:end] if indices.ndim == 2 else out_indices[:end, 0], out_values, empty, reverse, count
+
+
+def _fill_on_threads(indices: Any, values: Any, default: Any, shape: Any, starts: Any, *outputs: Any) -> int:
+    tasks = 1 + len(values) // _ENTRIES_PER_TASK
+    tallies = np.empty(tasks, INT64)
+    used = run_tasks(filling.survey, tasks, indices, shape, tallies)
+    if used == filling.UNSORTED:
+        count = filling.count_rows(indices, starts[:-1], *outputs[2:])
+        run_tasks(filling.fill_unsorted, tasks, indices, values, default, shape, starts, *outputs)
+        return count
+    if used == filling.OUTSIDE:
+        return used
+    run_tasks(filling.fill_sorted, tasks, indices, values, default, shape, tallies, *outputs)
+    return len(values) + shape[0] - used
 
 
 @register("numpy", [STRING], "sparse_fill_empty_rows", "ragged_fill_empty_rows")
@@ -64,11 +80,8 @@ def _fill_strings(
 
 @register("numpy", NUMBERS, "sparse_fill_empty_rows_grad", "ragged_fill_empty_rows_grad")
 def fill_empty_rows_grad(reverse: np.ndarray, grads: np.ndarray) -> tuple[Any, Any] | None:
-    grads, of_values, of_default = (
-        grads.ravel(),
-        np.empty(len(reverse), grads.dtype),
-        np.empty(1, grads.dtype),
-    )
+    grads, of_default = grads.ravel(), np.empty(1, grads.dtype)
+    of_values = np.empty(len(reverse), grads.dtype)
     named = np.zeros(len(grads) + filling.SPARE_MARKS, BOOL)
     tasks = 1 + len(reverse) // (4 * _ENTRIES_PER_TASK)
     if not run_tasks(filling.take_named, tasks, reverse, as_bits(grads), as_bits(of_values), named):

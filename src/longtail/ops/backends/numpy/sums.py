@@ -1,28 +1,32 @@
 """``add_n`` and ``l2_loss`` on NumPy arrays."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from longtail.kernels import sums
+from longtail.kernels.memory import aligned_empty
+from longtail.kernels.objects import run_on_tuple
 from longtail.kernels.threads import run_tasks
-from longtail.ops.backends.numpy.arrays import BYTES_PER_TASK, HALVES, as_bits, as_numbers
-from longtail.ops.dtypes import FLOATS, INT64, NUMBERS
+from longtail.ops.backends.numpy.arrays import BYTES_PER_TASK, as_numbers
+from longtail.ops.dtypes import FLOATS, NUMBERS
 from longtail.ops.registry import register
+
+_EXAMPLES = {dtype: as_numbers(np.empty(0, dtype)) for dtype in NUMBERS}
 
 
 @register("numpy", NUMBERS, "add_n")
-def add_n(arrays: list[np.ndarray]) -> np.ndarray:
-    out = np.empty(arrays[0].shape, arrays[0].dtype)
-    flat = (
-        [as_bits(array.ravel()) for array in arrays]
-        if out.dtype in HALVES
-        else [array.ravel() for array in arrays]
-    )
-    addresses = np.array(list(map(sums.address, flat)), INT64)
-    tasks = 1 + out.nbytes * (len(flat) + 1) // BYTES_PER_TASK
-    run_tasks(sums.add_arrays, tasks, addresses, as_numbers(out.ravel()))
-    return out
+def add_n(arrays: Sequence[np.ndarray], stacked: int | None = None) -> np.ndarray:
+    """With ``stacked``, ``arrays`` is lists of that length end to end, and their sum comes back stacked."""
+    first = arrays[0]
+    shape = first.shape if stacked is None else (stacked, *first.shape)
+    size, example = first.nbytes, _EXAMPLES[first.dtype]
+    tasks = 1 + size * len(arrays) // BYTES_PER_TASK
+    out = np.empty(shape, first.dtype) if tasks < 8 else aligned_empty(shape, first.dtype)
+    if run_on_tuple(sums.add_arrays, tasks, (*arrays, out), stacked or 1, size // example.itemsize, example):
+        return out
+    return add_n([np.asarray(array, order="C") for array in arrays], stacked)
 
 
 @register("numpy", FLOATS, "l2_loss")

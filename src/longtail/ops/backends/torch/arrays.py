@@ -6,30 +6,38 @@ import numpy as np
 import torch
 
 from longtail.ops.backends.portable import Portable
-from longtail.ops.dtypes import BFLOAT16, BOOL, NUMBERS
+from longtail.ops.dtypes import BFLOAT16, BOOL, FLOAT32, NUMBERS
 from longtail.ops.registry import register
 
 TORCH_DTYPES = {dtype: getattr(torch, dtype.name) for dtype in (BOOL, *NUMBERS)}
 _NUMPY_DTYPES = {own: dtype for dtype, own in TORCH_DTYPES.items()}
-_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 def as_signed(tensor: torch.Tensor) -> torch.Tensor:
     """PyTorch has few ops on wide unsigned integers. Adding and moving signed ones gives the same bits."""
-    return tensor.view(_SIGNED[tensor.dtype]) if tensor.dtype in _SIGNED else tensor
+    return tensor.view(SIGNED[tensor.dtype]) if tensor.dtype in SIGNED else tensor
 
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     """On the CPU this shares the tensor's memory, unless that is lazily conjugated or negated."""
     if tensor.dtype is torch.bfloat16:
         return tensor.resolve_neg().view(torch.int16).numpy(force=True).view(BFLOAT16)
-    return tensor.numpy(force=True)
+    try:
+        return tensor.detach().numpy() if tensor.requires_grad else tensor.numpy()
+    except (RuntimeError, TypeError):  # Forcing at once would take twice as long.
+        return tensor.numpy(force=True)
 
 
 def from_numpy(array: Any) -> torch.Tensor:
     if array.dtype == BFLOAT16:
         return torch.from_numpy(np.asarray(array).view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(np.asarray(array))
+
+
+def _is_dense(value: Any, dtype: torch.dtype, device: Any) -> bool:
+    is_tensor = type(value) is torch.Tensor
+    return is_tensor and value.dtype is dtype and value.device == device and value.layout is torch.strided
 
 
 class TorchBackend(Portable):
@@ -47,6 +55,18 @@ class TorchBackend(Portable):
 
     def device(self, array: Any) -> Any:
         return array.device
+
+    # The next two only spare the usual arguments the general checks.
+
+    def values(self, op: str, name: str, value: Any, dtype: np.dtype, device: Any) -> Any:
+        if type(value) is float and dtype is FLOAT32 and -1e38 < value < 1e38:
+            return torch.scalar_tensor(value, dtype=torch.float32, device=device)
+        if _is_dense(value, TORCH_DTYPES[dtype], device):
+            return value
+        return super().values(op, name, value, dtype, device)
+
+    def indices(self, op: str, name: str, value: Any, device: Any) -> Any:
+        return value if _is_dense(value, torch.int64, device) else super().indices(op, name, value, device)
 
     def upload(self, op: str, name: str, array: np.ndarray, device: Any) -> Any:
         return from_numpy(array.copy()).to(device or torch.get_default_device())
@@ -89,7 +109,7 @@ class TorchBackend(Portable):
     def take(self, array: Any, positions: Any) -> Any:
         return (
             as_signed(array).index_select(0, positions).view(array.dtype)
-            if array.dtype in _SIGNED
+            if array.dtype in SIGNED
             else array.index_select(0, positions)
         )
 

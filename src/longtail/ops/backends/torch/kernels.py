@@ -2,21 +2,23 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from longtail.ops.apply import shared_memory
 from longtail.ops.backends import numpy as on_numpy
 from longtail.ops.backends import portable
-from longtail.ops.backends.torch.arrays import BACKEND, as_signed, from_numpy, to_numpy
+from longtail.ops.backends.torch.arrays import BACKEND, SIGNED, as_signed, from_numpy, to_numpy
 from longtail.ops.dtypes import BOOL, FLOATS, NUMBERS
 from longtail.ops.lookup import LOOKUPS, Lookup
 from longtail.ops.registry import register
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_PLAIN = {torch.Tensor, torch.nn.Parameter}
+_FUSED_FROM = 1 << 15  # Numbers in each term. Below that, the way to Numba and back costs more than it saves.
 
 
 def _suits_numba(*tensors: Any) -> bool:
@@ -29,7 +31,7 @@ def _suits_numba(*tensors: Any) -> bool:
         or torch._C._get_tracing_state()
     ):
         return False
-    return all([type(tensor) in _PLAIN for tensor in tensors])
+    return _PLAIN.issuperset(map(type, tensors))
 
 
 def _indices(tensor: Any) -> np.ndarray:
@@ -43,14 +45,13 @@ def _is_valid(valid: Any, ops: str) -> bool:
     return bool(valid)
 
 
-class _Known(torch.autograd.Function):
-    """Gives a result that Numba has computed its gradient."""
+class _Computed(torch.autograd.Function):
+    """Attaches its gradient to a result that Numba has computed."""
 
     @staticmethod
-    def forward(context: Any, result: Any, gradient: Any, keeps_inputs: bool, *inputs: Any) -> Any:
+    def forward(context: Any, result: Any, gradient: Any, needed: Any, *inputs: Any) -> Any:
         context.gradient = gradient
-        if keeps_inputs:  # So that autograd notices if they are changed before the backward pass.
-            context.save_for_backward(*inputs)
+        context.save_for_backward(*needed)  # So autograd notices if they change before the backward pass.
         return from_numpy(result)
 
     @staticmethod
@@ -58,20 +59,25 @@ class _Known(torch.autograd.Function):
         return None, None, None, *context.gradient(grad, *context.saved_tensors)
 
 
-def _tracked(result: Any, gradient: Callable[..., Any], *inputs: Any, keeps_inputs: bool = False) -> Any:
-    if torch.is_grad_enabled() and any([each is not None and each.requires_grad for each in inputs]):
-        return _Known.apply(result, gradient, keeps_inputs, *inputs)
+def _tracked(result: Any, inputs: Sequence[Any], gradient: Callable[..., Any], *needed: Any) -> Any:
+    """``result`` as a tensor. ``gradient(grad, *needed)`` gives those of ``inputs``."""
+    for each in inputs:
+        if each is not None and each.requires_grad and torch.is_grad_enabled():
+            return _Computed.apply(result, gradient, needed, *inputs)
     return from_numpy(result)
 
 
 @register("torch", NUMBERS, "add_n")
 def add_n(tensors: list[Any]) -> Any:
-    if _suits_numba(*tensors):
+    first, count = tensors[0], len(tensors)
+    if first.numel() >= _FUSED_FROM and _suits_numba(*tensors):
         total = on_numpy.sums.add_n(list(map(to_numpy, tensors)))
-        return _tracked(total, lambda grad, count=len(tensors): [grad] * count, *tensors)
-    if len(tensors) == 1:
-        return tensors[0].clone()
-    return _like(functools.reduce(operator.add, map(as_signed, tensors)), tensors[0])
+        return _tracked(total, tensors, lambda grad: [grad] * count)
+    if count == 1:
+        return first.clone()
+    if first.dtype in SIGNED:
+        return add_n(list(map(as_signed, tensors))).view(first.dtype)
+    return functools.reduce(operator.add, tensors)
 
 
 def _like(signed: Any, original: Any) -> Any:
@@ -81,8 +87,8 @@ def _like(signed: Any, original: Any) -> Any:
 @register("torch", FLOATS, "l2_loss")
 def l2_loss(x: Any) -> Any:
     if _suits_numba(x):
-        return _tracked(on_numpy.sums.l2_loss(to_numpy(x)), lambda grad, x: [x * grad], x, keeps_inputs=True)
-    return portable.l2_loss(BACKEND, x)
+        return _tracked(on_numpy.sums.l2_loss(to_numpy(x)), [x], lambda grad, x: [x * grad], x)
+    return portable.l2_loss(BACKEND, x).to(x.dtype)
 
 
 @register("torch", (BOOL, *NUMBERS), "sparse_fill_empty_rows", "ragged_fill_empty_rows")
@@ -97,18 +103,11 @@ def fill_empty_rows(
             return None
         reverse, count = torch.from_numpy(result[3]), result[4]
         filled = _tracked(
-            result[1],
-            lambda grad, *inputs: (*fill_empty_rows_grad(inputs[-1], grad[:count]), None),
-            values,
-            default,
-            reverse,
-            keeps_inputs=True,
+            result[1], [values, default], lambda grad, at: fill_empty_rows_grad(at, grad[:count]), reverse
         )
         return torch.from_numpy(result[0]), filled, torch.from_numpy(result[2]), reverse, count
     room = len(values) + shape[0] if capacity is None else capacity
-    result, valid = portable.fill_empty_rows(
-        BACKEND, indices, as_signed(values), shape, as_signed(default), room
-    )
+    result, _ = portable.fill_empty_rows(BACKEND, indices, as_signed(values), shape, as_signed(default), room)
     count = int(result[4])
     end = count if capacity is None else capacity
     return (result[0][:end], _like(result[1][:end], values), *result[2:4], count) if count >= 0 else None
@@ -125,14 +124,13 @@ def fill_empty_rows_grad(reverse: Any, grads: Any) -> Any:
 
 @register("torch", FLOATS, *LOOKUPS)
 def look_up(params: Any, indices: Any, ids: Any, weights: Any, how: Lookup) -> Any:
+    inputs = (params, indices, ids, weights)
     if not _suits_numba(params, indices, ids, params if weights is None else weights):
-        result, valid = portable.look_up(BACKEND, params, indices, ids, weights, how)
+        result, valid = portable.look_up(BACKEND, *inputs, how)
         return result if _is_valid(valid, "embedding_lookup_sparse") else None
-    result = _look_up_on_numba(params, indices, ids, weights, how)
-    if result is None:
-        return None
-    return _tracked(
-        result, functools.partial(_look_up_grads, how), params, indices, ids, weights, keeps_inputs=True
+    result = _look_up_on_numba(*inputs, how)
+    return (
+        None if result is None else _tracked(result, inputs, functools.partial(_look_up_grads, how), *inputs)
     )
 
 
@@ -143,8 +141,8 @@ def _look_up_on_numba(params: Any, indices: Any, ids: Any, weights: Any, how: Lo
     )
 
 
-def _look_up_grads(how: Lookup, grad: Any, *inputs: Any) -> list[Any]:
-    params, _, _, weights = inputs
+def _look_up_grads(how: Lookup, grad: Any, params: Any, indices: Any, ids: Any, weights: Any) -> list[Any]:
+    inputs = (params, indices, ids, weights)
     wanted = [each is not None and each.requires_grad for each in inputs]
     if torch.is_grad_enabled() or not _suits_numba(grad):  # The gradient is to be differentiated in turn.
         with torch.enable_grad():
@@ -152,22 +150,24 @@ def _look_up_grads(how: Lookup, grad: Any, *inputs: Any) -> list[Any]:
         leaves = [each for each, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
         grads = iter(torch.autograd.grad(result, leaves, grad, create_graph=True))
         return [next(grads) if is_wanted else None for is_wanted in wanted]
-    ids, rows, of_weights = _look_up_on_numba(*inputs, how, grad)
-    of_params = (
-        torch.zeros_like(params).index_add_(0, from_numpy(ids), from_numpy(rows)) if wanted[0] else None
-    )
+    used, rows, of_weights = _look_up_on_numba(*inputs, how, grad)
+    of_params = None
+    if params.requires_grad:
+        of_params = torch.zeros_like(params).index_add_(0, from_numpy(used), from_numpy(rows))
     return [of_params, None, None, None if weights is None else from_numpy(of_weights)]
 
 
 @register("torch", FLOATS, "sparse_apply_ftrl", "sparse_apply_adagrad")
-@torch.compiler.disable
 def sparse_apply(op: str, state: Any, grad: Any, indices: Any, settings: Any, _: Any) -> Any:
-    if _suits_numba(*state, grad, indices):
+    if _suits_numba(*state, grad, indices) and not any(map(torch.is_neg, state)):
         arrays = tuple(map(to_numpy, state))
         if on_numpy.apply.sparse_apply(op, arrays, to_numpy(grad), _indices(indices), settings) is None:
             return None
         torch.autograd.graph.increment_version(state)
         return *state, True
+    for i, each in enumerate(state):
+        if each.numel() and each.data_ptr() == state[i - 1].data_ptr():
+            raise shared_memory(op, i)
     with torch.no_grad(), on_numpy.apply.STEPPING:
         if not portable.step_is_valid(BACKEND, len(state[0]), grad, indices):
             return None

@@ -1,0 +1,44 @@
+"""What ``longtail ops`` prints: the registry of kernels."""
+
+import importlib.util
+from typing import Any
+
+from longtail.cli.terminal import aligned
+from longtail.ops import dtypes, registry
+
+_GROUPS = {"ints": dtypes.INTEGERS, "floats": dtypes.FLOATS, "complex": dtypes.COMPLEX}
+
+
+def list_kernels() -> dict[str, Any]:
+    missing = [
+        name for name, (library, _) in registry.BACKENDS.items() if not importlib.util.find_spec(library)
+    ]
+    backends = [registry.load(name).name for name in registry.BACKENDS if name not in missing]
+    ops = {
+        op: {name: [dtypes.named(dtype) for dtype in kernels.get(name, ())] for name in backends}
+        for op, kernels in sorted(registry.KERNELS.items())
+    }
+    return {"ops": ops, "not_installed": missing}
+
+
+def _grouped(names: list[str]) -> str:
+    for title, group in _GROUPS.items():
+        members = [dtype.name for dtype in group]
+        if set(members) <= set(names):
+            names = list(dict.fromkeys(title if name in members else name for name in names))
+    return " ".join(names) or "-"
+
+
+def kernel_lines(listing: dict[str, Any]) -> list[str]:
+    rows = [(op, *map(_grouped, kernels.values())) for op, kernels in listing["ops"].items()]
+    return [
+        *aligned([("op", *listing["ops"]["add_n"]), *rows]),
+        "",
+        *aligned([(title, " ".join(dtype.name for dtype in group)) for title, group in _GROUPS.items()]),
+        "",
+        "TensorList stands for its methods, concat_lists and push_back_batch.",
+        *(
+            f"{name} is not installed. It comes with longtail's extra [{name}]."
+            for name in listing["not_installed"]
+        ),
+    ]
