@@ -19,9 +19,10 @@ test: .venv/has-dev
 	$(BIN)/pytest $(ARGS)
 
 # Installs about 3 GB of peers and writes 2 GB of rows, all in .peers.
-bench: .venv/has-longtail .peers/has-peers
+bench: .venv/has-dev .peers/has-peers
 	$(BIN)/python benchmarks/table_step.py
 	$(BIN)/python benchmarks/train_text.py
+	$(BIN)/python benchmarks/ops.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/startup.py
 ifdef LONGTAIL_DATA

@@ -40,6 +40,7 @@ def test_imports_point_down():
     [
         ("import longtail.cli", ["numpy", "numba", "rich"]),
         ("import longtail; longtail.Table(1).lookup([1])", ["pyarrow", "jax", "torch"]),
+        ("import longtail; longtail.ops.TensorList.from_tensor([1]).stack()", ["pyarrow", "jax", "torch"]),
     ],
 )
 def test_only_what_is_needed_is_loaded(code, unwanted):
@@ -58,10 +59,10 @@ def test_the_wheel_runs_the_demo_where_no_cache_can_be_written(tmp_path):
     assert "Compiling" in done.stderr and "best possible AUC" in done.stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tables.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tables.md", "docs/ops.md", "docs/lists.md"])
 def test_the_python_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     samples, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
     for sample in samples:
         exec(sample, names)
-    assert len(names["table"]) > 0
+    assert samples and ("table" not in names or len(names["table"]) > 0)

@@ -91,12 +91,12 @@ def add_lists(lists: list[Any], add_n: Add) -> TensorList:
     for i, each in enumerate(lists):
         if not isinstance(each, TensorList):
             raise TypeError(f"{op}: inputs[{i}] must be a TensorList like the others, got {describe(each)}.")
-        if each.spec != spec:
+        if each.spec is not spec and each.spec != spec:
             shape = merged(op, f"inputs[{i}]", spec.shape, each.spec.shape)
-            spec = spec.joined(op, f"inputs[{i}]", each.spec)._replace(shape=shape)
+            spec = spec.joined(op, f"inputs[{i}]", each.spec).shaped(shape)
     if (spec.is_nested or spec.library.name == "jax") and any(map(_is_traced, lists)):
         return lists[0].buffer(op).added([each.buffer(op) for each in lists[1:]], add_n).as_list()
-    spec, stores = spec if spec.cap is None else spec._replace(cap=None), [each.known(op) for each in lists]
+    spec, stores = spec if spec.cap is None else spec.capped(None), [each.known(op) for each in lists]
     for i, store in enumerate(stores):
         if store.length != stores[0].length:
             raise ValueError(

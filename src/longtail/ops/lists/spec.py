@@ -1,7 +1,8 @@
 """What a TensorList declares about its elements, and the checks against that."""
 
 import sys
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,8 @@ def as_dtype(op: str, dtype: Any) -> tuple[Any, Backend | None]:
     return dtypes.STRING if own.kind in dtypes.STRING_KINDS else own, backend
 
 
-class Spec(NamedTuple):
+@dataclass(slots=True)
+class Spec:
     dtype: Any
     shape: Shape
     cap: int | None
@@ -80,6 +82,15 @@ class Spec(NamedTuple):
             check_kernel("TensorList", "element_dtype", spec.library, dtype)
         return spec
 
+    def shaped(self, shape: Shape) -> "Spec":
+        return Spec(self.dtype, shape, self.cap, self.backend, self.device)
+
+    def capped(self, cap: int | None) -> "Spec":
+        return Spec(self.dtype, self.shape, cap, self.backend, self.device)
+
+    def placed(self, backend: Backend, device: Any) -> "Spec":
+        return Spec(self.dtype, self.shape, self.cap, backend, device)
+
     @property
     def is_nested(self) -> bool:
         return isinstance(self.dtype, type)
@@ -100,7 +111,7 @@ class Spec(NamedTuple):
         array = backend.values(op, name, value, self.dtype, self.device)
         if self.backend is None or self.device != backend.device(array):
             check_kernel("TensorList", name, backend, self.dtype)
-            spec = self._replace(backend=backend, device=backend.device(array))
+            spec = self.placed(backend, backend.device(array))
         if as_rows and not array.ndim:
             raise ValueError(f"{op}: {name} must have a row for each element, got a scalar.")
         shape = array.shape[1:] if as_rows else array.shape
@@ -137,7 +148,7 @@ class Spec(NamedTuple):
         if self.backend not in (None, other.backend) or None not in (self.device, other.device):
             places = [f"{spec.library.noun} on {spec.device or 'its device'}" for spec in (self, other)]
             raise TypeError(f"{op}: each element of {name} must be {places[0]}, got {places[1]}.")
-        return self._replace(backend=other.backend, device=other.device or self.device)
+        return self.placed(other.backend, other.device or self.device)
 
     def zeros(self, op: str, shape: Shape, *leading: int) -> Any:
         """What unset elements read as."""

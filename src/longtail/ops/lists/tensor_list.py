@@ -99,7 +99,7 @@ class TensorList(AnyList):
         if length < 0 and is_traced(indices):
             raise TypeError(f"{op}: num_elements is needed when indices are traced, got None.")
         blank = made(spec, Elements().written(max(length, 0), ()))
-        return blank._scattered(op, spec if length < 0 else spec._replace(cap=length), kept, indices)
+        return blank._scattered(op, spec if length < 0 else spec.capped(length), kept, indices)
 
     @staticmethod
     def from_split(tensor: Any, lengths: Any, element_shape: Any = _ROWS) -> "TensorList":
@@ -108,8 +108,8 @@ class TensorList(AnyList):
         lengths = wholes(op, "lengths", lengths)
         spec, kept = _spec_of_rows(op, tensor, None, None)
         loose = (-1, *kept.shape[1:])
-        spec = spec._replace(
-            shape=loose if element_shape is _ROWS else Spec.declared(op, element_shape, spec.dtype).shape
+        spec = spec.shaped(
+            loose if element_shape is _ROWS else Spec.declared(op, element_shape, spec.dtype).shape
         )
         for shape in {loose, *((length, *loose[1:]) for length in lengths)}:
             merged(op, "each block", spec.shape, shape)
@@ -328,7 +328,7 @@ class TensorList(AnyList):
             for index, row in writes:
                 items[index] = row
             store = elements_of(items)
-        return made(spec._replace(cap=self.spec.cap), store)
+        return made(spec.capped(self.spec.cap), store)
 
     def _read(self, op: str, item: Any, shape: Shape) -> Any:
         if item is None:
