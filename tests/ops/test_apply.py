@@ -167,3 +167,20 @@ def test_a_refused_step_creates_no_id(sums, bad, message):
     with pytest.raises(ValueError, match=message):
         ops.kv_sparse_apply_ftrl(table, [[1], [bad]], [1, 2], lr=1, sum_duplicates=sums)
     assert (len(table), table.step) == (0, 0)
+
+
+def test_the_gradient_may_be_a_view_of_the_weights(backend):
+    var, twin = (backend.put(np.array([1, 2, 3], np.float32)) for _ in range(2))
+    want = ops.sparse_apply_adagrad(twin, twin * 1, twin * 1, [2, 2, 0], lr=1).var
+    got = ops.sparse_apply_adagrad(var, var * 1, var, [2, 2, 0], lr=1).var
+    assert np.array_equal(backend.get(got), backend.get(want))
+
+
+def test_a_negative_accumulator_gives_nan_and_not_a_huge_step(backend):
+    var, accum = (backend.put(np.array([value], np.float32)) for value in (1, -5))
+    assert np.isnan(backend.get(ops.sparse_apply_adagrad(var, accum, [1], [0], lr=1).var))
+
+
+def test_a_traced_16_bit_setting_is_checked():
+    step = jax.jit(lambda x, lr: ops.sparse_apply_ftrl(x, x, x, x, [0], lr).applied)
+    assert [bool(step(jnp.ones(1), jnp.float16(lr))) for lr in (0, 1, np.inf)] == [False, True, False]

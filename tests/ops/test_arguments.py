@@ -66,6 +66,19 @@ REFUSALS = {
     "rows: default_value must fit dtype int64, got 0.5": lambda: fill(default=0.5),
     "rows: default_value must fit dtype uint8, got -1": lambda: fill(values=INTS.astype("u1"), default=-1),
     "rows: default_value must fit dtype string, got 0": lambda: fill(values=["a", "b"]),
+    "rows: default_value must fit dtype .S1": lambda: fill(values=np.array([b"a", b"b"]), default="é"),
+    "push_back: tensor must have dtype int8": lambda: jax.jit(
+        lambda x: TensorList.empty((), jnp.int8).push_back(x)
+    )(300),
+    "get_item: each element must fit in int32": lambda: jax.jit(lambda i: TensorList.from_tensor([2**40])[i])(
+        0
+    ),
+    r"sparse: ids\[1\] must be at least": lambda: jax.grad(
+        lambda w: look_up(jnp.ones(2), ids=[0, 2], weights=w).sum()
+    )(jnp.ones(2)),
+    "ftrl: lr times l1 or l2": lambda: ops.kv_sparse_apply_ftrl(
+        lt.Table(2, lt.Ftrl()), X, INTS, 1e20, l2=1e20
+    ),
     "adagrad: var must be an array": lambda: step(X.tolist()),
     "adagrad: accum must be writable": lambda: step(accum=FROZEN),
     "adagrad: var must have memory of its own": lambda: step(X, X[::-1]),
@@ -73,7 +86,7 @@ REFUSALS = {
         torch.ones(2, 2), torch.ones(1).expand(2, 2), torch.ones(2, 2)
     ),
     "adagrad: grad must have dtype float32, got float64": lambda: step(grad=np.ones((2, 2))),
-    "adagrad: lr must be finite, got inf": lambda: step(lr=np.inf),
+    "adagrad: lr must be finite in float32, got inf": lambda: step(lr=np.inf),
     "adagrad: lr must be a real number, got '1'": lambda: step(lr="1"),
     "adagrad: update_slots must be True or False": lambda: step(update_slots="no"),
     "ftrl: table must have the slots of Ftrl": lambda: ops.kv_sparse_apply_ftrl(lt.Table(2), X, INTS, 1),

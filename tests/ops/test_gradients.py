@@ -105,3 +105,56 @@ def test_torch_compile_and_torch_func_agree_with_eager(function):
     )
     torch.testing.assert_close(compiled, wanted)
     torch.testing.assert_close(torch.func.grad(loss, (0, 1))(*inputs), wanted)
+
+
+def test_weights_that_depend_on_the_params_are_counted_once():
+    x, _ = tensors()
+    pooled = ops.embedding_lookup_sparse(x, INDICES, IDS, (5, 3), x[IDS].sum(1), combiner="sum").sum()
+    plain = torch.autograd.grad(pooled, x, retain_graph=True)
+    torch.testing.assert_close(torch.autograd.grad(pooled, x, create_graph=True), plain)
+
+
+@each_function
+def test_a_vectorized_jacobian(function):
+    inputs, jacobian = tuple(tensors()), torch.autograd.functional.jacobian
+    torch.testing.assert_close(jacobian(function, inputs, vectorize=True), jacobian(function, inputs))
+
+
+def test_gradients_for_each_example_under_torch_vmap():
+    def loss(x, ids):
+        filled = ops.ragged_fill_empty_rows(ids, x[0, :2], 5, 1.0, capacity=6).values
+        gathered = TensorList.from_tensor(x).gather(torch.tensor([0, 0]))
+        return (
+            ops.l2_loss(ops.embedding_lookup_sparse(x, INDICES[:2], ids, (1, 2))) + filled[1] + gathered.sum()
+        )
+
+    x, batch = torch.tensor(X), torch.tensor([[0, 1], [4, 4]])
+    per_example = torch.vmap(torch.func.grad(loss), (None, 0))
+    torch.testing.assert_close(per_example(x, batch)[1], torch.func.grad(loss)(x, batch[1]))
+    with pytest.raises(ValueError, match="out of range"):
+        per_example(x, batch + 1)
+    with pytest.raises(ValueError, match=r"value_rowids\[0\] must"):
+        torch.func.grad(loss)(x, batch[1] + 1)
+
+
+def test_the_gradient_of_a_frequent_id_is_not_summed_in_16_bits(backend):
+    count = 4096
+    sparse = (np.stack([np.arange(count), np.zeros(count, int)], 1), [0] * count, (count, 1))
+    inputs, dy = {"params": np.ones((2, 1), "bfloat16")}, np.ones((count, 1), "bfloat16")
+    grads = backend.gradients(
+        lambda params: ops.embedding_lookup_sparse(params, *sparse), inputs, ["params"], dy
+    )
+    if grads is None:
+        grads = [ops.embedding_lookup_sparse_grad(inputs["params"], *sparse, grad=dy).rows.astype("f").sum(0)]
+    assert grads[0][0] == count
+
+
+def test_a_push_after_a_sum_of_unequal_lists_overwrites():
+    def pushed(x):
+        x = jnp.asarray(x)
+        short, long = (TensorList.from_tensor(rows, max_num_elements=4) for rows in (x[:1], x[1:4]))
+        return jax.jit(lambda *lists: ops.add_n(lists).push_back(x[4]).stack()[:2])(short, long)
+
+    with jax.enable_x64():
+        np.testing.assert_array_equal(pushed(jnp.array(X)), [X[0] + X[1], X[4]])
+        check_grads(pushed, (jnp.array(X),), order=1)

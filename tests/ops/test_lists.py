@@ -60,10 +60,15 @@ def test_no_holder_of_an_older_list_sees_a_change(edits):
 
 
 @pytest.mark.parametrize("write", ["push", "set", "append", "pop"])
-def test_a_write_reuses_the_storage_however_long_the_list(write):
+@pytest.mark.parametrize("is_reserved", [True, False])
+def test_a_write_reuses_the_storage_however_long_the_list(write, is_reserved):
     def bytes_per_write(length):
         item, tail = np.zeros(3), TensorList.from_tensor(np.zeros((2, 3)))
-        versions = [TensorList.reserve((3,), float, length)]
+        versions = [
+            TensorList.reserve((3,), float, length)
+            if is_reserved
+            else TensorList.from_tensor(np.ones((length, 3)))
+        ]
         edit = {
             "push": lambda last: last.push_back(item),
             "set": lambda last: last.set_item(len(versions), item),
@@ -119,6 +124,8 @@ def test_large_lists_are_copied_right_on_threads():
     blocks = TensorList.from_split(rows, [0, 1, 0, 400, 299, 0])
     assert np.array_equal(whole.gather(order), rows[order]) and np.array_equal(blocks.concat()[0], rows)
     apart = whole.set_item(0, rows[0])
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        ops.add_n([whole] * 3)[0].setflags(write=True)
     assert np.array_equal(apart.stack(), rows) and np.array_equal(
         ops.add_n([apart, whole, apart]).stack(), rows + rows + rows
     )

@@ -10,6 +10,7 @@ import torch
 
 import longtail as lt
 from longtail import ops
+from longtail.kernels import objects, sums
 from longtail.ops.dtypes import BFLOAT16, FLOAT16, NUMBERS
 
 
@@ -92,3 +93,14 @@ def test_large_tensors_are_added_with_their_gradients():
     total = ops.add_n([a, b, a])
     total.backward(b)
     assert torch.equal(total, a + b + a) and torch.equal(a.grad, 2 * b)
+
+
+def test_a_helper_that_wakes_after_the_call_does_not_read_its_arguments():
+    finished, freed = (np.array([1, 2, 2]), 2, False), 0  # Reading at address 0 would end the process.
+    assert sums.add_arrays(finished, freed, 1, 64, np.empty(0, np.float32))
+    objects.copy_pieces(finished, freed, np.zeros(1, int), np.ones(1, int))
+
+
+def test_large_integers_in_a_python_list_are_not_rounded():
+    numbers = [2**63 + 1, 2**53 + 1]
+    assert ops.add_n([np.zeros(2, np.uint64), numbers]).tolist() == ops.add_n([numbers]).tolist() == numbers

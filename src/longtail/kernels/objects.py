@@ -20,7 +20,10 @@ _C_CONTIGUOUS = 1
 
 
 def run_on_tuple(kernel: Callable[..., Any], tasks: int, arrays: tuple[np.ndarray, ...], *args: Any) -> Any:
-    """``run_tasks`` with the tuple's id first. As an argument of this call, the tuple outlives the kernel."""
+    """``run_tasks`` with the tuple's id first.
+
+    The tuple outlives every task, but not a helper that wakes late. So a helper may read it only in a task.
+    """
     return run_tasks(kernel, tasks, id(arrays), *args)
 
 
@@ -45,8 +48,9 @@ def all_contiguous(arrays: int) -> bool:
 @kernel
 def copy_pieces(crew: Crew, arrays: int, starts: np.ndarray, ends: np.ndarray) -> None:
     """Copy the bytes of array ``i`` from ``starts[i]`` on into the last array, up to ``ends[i]`` there."""
-    out, task = data_of(arrays, len(ends)), first_task(crew)
+    task = first_task(crew)
     while task >= 0:
+        out = data_of(arrays, len(ends))
         at, end = share(crew, task, ends[-1])
         piece, above = 0, len(ends)
         while piece < above:  # Find the first piece that ends after `at`.

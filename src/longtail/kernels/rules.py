@@ -17,7 +17,7 @@ from longtail.kernels.lanes import load, spans, store, total, zeros
 from longtail.kernels.memory import floats_at
 from longtail.kernels.vectors import FLOAT, add_row, dot_rows
 
-# The root of the smallest float32. As a floor under divisors it makes 0/0 zero, and changes nothing else.
+# The root of the smallest float32. As a floor under divisors it makes 0/0 zero.
 TINY: Any = np.float32(1.1e-19)
 _ZERO: Any = np.float32(0)
 
@@ -82,7 +82,7 @@ def within(x: Any, limit: float) -> Any:
 
 _in_kernels = functools.partial(overload, jit_options=INLINE_OPTIONS, strict=False)
 _in_kernels(root)(lambda x, power: lambda x, power: math.sqrt(x) if power == 0.5 else x**power)
-_in_kernels(at_least)(lambda x, low: lambda x, low: max(x, low))
+_in_kernels(at_least)(lambda x, low: lambda x, low: max(low, x))  # In this order a NaN stays one.
 _in_kernels(within)(lambda x, limit: lambda x, limit: min(max(x, -limit), limit))
 
 

@@ -55,11 +55,16 @@ def add_arrays(crew: Crew, arrays: int, sums: int, count: int, like: np.ndarray)
     The tuple ``arrays`` has the first term of each sum, then the second of each, and so on; and last an
     array with a row for each sum. Returns False, and does nothing, unless all are contiguous.
     """
-    if not all_contiguous(arrays):
+    if crew[2] and not all_contiguous(arrays):
         return False
-    terms, blocks, size = (length_of(arrays) - 1) // sums, -(-count // _BLOCK), count * like.itemsize
-    rows, task = stack_ints(_GROUP), first_task(crew)
+    blocks, size, rows, task = (
+        -(-count // _BLOCK),
+        count * like.itemsize,
+        stack_ints(_GROUP),
+        first_task(crew),
+    )
     while task >= 0:
+        terms = (length_of(arrays) - 1) // sums
         for piece in range(*share(crew, task, sums * blocks)):
             row, start, listed = piece // blocks, piece % blocks * _BLOCK, 0
             out = data_of(arrays, sums * terms) + row * size

@@ -38,10 +38,11 @@ def _setting(op: str, name: str, value: Any, wanted: str, conditions: list[Any])
     if type(value) is not float:
         value = real(op, name, value, may_be_traced=True)
         if is_traced(value):
+            value = value * np.float32(1)  # In 16 bits the limits would round to 0 and infinity.
             conditions.append((value >= low) & (value <= high))
             return value
     if not low <= value <= high:
-        raise ValueError(f"{op}: {name} must be {wanted}, got {value}.")
+        raise ValueError(f"{op}: {name} must be {wanted} in float32, got {value}.")
     return value
 
 
@@ -194,6 +195,8 @@ def kv_sparse_apply_ftrl(
     settings = _ftrl_settings(op, (lr, l1, l2, l2_shrinkage, lr_power), False, conditions)
     if conditions:
         raise TypeError(f"{op}: a table cannot be changed under jax.jit, and a setting is traced.")
+    if 2 * settings[0] * max(settings[1], settings[2]) > _LARGEST:
+        raise ValueError(f"{op}: lr times l1 or l2 must be finite in float32, got {settings[:3]}.")
     grad = _one_row_each(op, backend.values(op, "grad", grad, dtype, None), ids, (table.dim,))
     scale = 1.0 if flag(op, "multiply_linear_by_lr", multiply_linear_by_lr) else settings[0]
     if kernel(op, table, grad, ids, (*settings, scale), flag(op, "sum_duplicates", sum_duplicates)) is None:

@@ -1,12 +1,13 @@
 """Checks that several ops share. A message names the op, the argument and what arrived."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from longtail.ops.backends.base import describe
+from longtail.ops.backends.base import Backend, describe
 from longtail.ops.registry import backend_of
 
 MOST_ROWS = 2**31 - 1  # JAX counts in 32 bits.
@@ -60,7 +61,11 @@ def real(op: str, name: str, value: Any, *, may_be_traced: bool = False) -> Any:
     number = value.item() if hasattr(value, "item") else value
     if not isinstance(number, int | float) or isinstance(number, bool):
         raise TypeError(f"{op}: {name} must be a real number, got {describe(value)}.")
-    return float(number)
+    return (
+        float(number)
+        if type(number) is float or abs(number) < 2**1023
+        else math.inf * (1 if number > 0 else -1)
+    )
 
 
 def flag(op: str, name: str, value: Any) -> bool:
@@ -72,6 +77,21 @@ def flag(op: str, name: str, value: Any) -> bool:
 def wrong_shape(op: str, name: str, array: Any, wanted: Any) -> ValueError:
     wanted = wanted if isinstance(wanted, str) else f"have shape {tuple(wanted)}"
     return ValueError(f"{op}: {name} must {wanted}, got shape {tuple(array.shape)}.")
+
+
+def coordinates(
+    op: str, backend: Backend, indices: Any, dense_shape: Any, device: Any
+) -> tuple[Any, tuple[int, ...]]:
+    """The indices of a sparse array, with a row for each entry, and its shape."""
+    shape = wholes(op, "dense_shape", dense_shape, 0, 2**63 - 1)
+    if not shape:
+        raise ValueError(f"{op}: dense_shape must have at least one size, got none.")
+    indices = backend.indices(op, "indices", indices, device)
+    if indices.shape[1:] != (len(shape),):
+        if indices.shape != (0,):
+            raise wrong_shape(op, "indices", indices, f"be a matrix with a column for each size in {shape}")
+        indices = indices.reshape(0, len(shape))
+    return indices, shape
 
 
 def check_inside(op: str, name: str, indices: np.ndarray, sizes: int | Sequence[int], of: str) -> None:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from longtail.ops.backends.base import Backend
-from longtail.ops.checks import MOST_ROWS, changed_meanwhile, check_inside, whole, wholes, wrong_shape
+from longtail.ops.checks import MOST_ROWS, changed_meanwhile, check_inside, coordinates, whole, wrong_shape
 from longtail.ops.registry import select
 
 
@@ -45,16 +45,9 @@ def sparse_fill_empty_rows(
     """
     op = "sparse_fill_empty_rows"
     chosen = backend, values, _, _ = select(op, "values", values)
-    shape = wholes(op, "dense_shape", dense_shape, 0, 2**63 - 1)
-    if not shape:
-        raise ValueError(f"{op}: dense_shape must have at least one size, got none.")
+    indices, shape = coordinates(op, backend, indices, dense_shape, backend.device(values))
     if shape[0] > MOST_ROWS:
         whole(op, "dense_shape[0]", shape[0])
-    indices = backend.indices(op, "indices", indices, backend.device(values))
-    if indices.shape[1:] != (len(shape),):
-        if indices.shape != (0,):
-            raise wrong_shape(op, "indices", indices, f"be a matrix with a column for each size in {shape}")
-        indices = indices.reshape(0, len(shape))
     return _fill(op, chosen, "indices", indices, shape, default_value, capacity)
 
 
@@ -102,8 +95,8 @@ def _fill(
         raise changed_meanwhile(op)
     if capacity is None:
         return Filled._make(result[:4])
-    if not backend.is_traced(result[4]) and result[4] > capacity:
-        raise ValueError(f"{op}: capacity must be at least the {int(result[4]):,} entries, got {capacity:,}.")
+    if (count := backend.largest(result[4]) or 0) > capacity:
+        raise ValueError(f"{op}: capacity must be at least the {count:,} entries, got {capacity:,}.")
     return Padded(*result)
 
 

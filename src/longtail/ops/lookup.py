@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from longtail.kernels.pooling import COMBINERS
 from longtail.ops import dtypes
 from longtail.ops.backends.base import Backend
-from longtail.ops.checks import changed_meanwhile, check_inside, real, whole, wholes, wrong_shape
+from longtail.ops.checks import changed_meanwhile, check_inside, coordinates, real, whole, wrong_shape
 from longtail.ops.registry import select
 
 LOOKUPS = ("embedding_lookup_sparse", "safe_embedding_lookup_sparse")
 LOOKUP_GRADS = tuple(f"{op}_grad" for op in LOOKUPS)
-_COMBINERS = ("sum", "mean", "sqrtn")
 
 
 class Lookup(NamedTuple):
@@ -137,8 +137,8 @@ def _look_up(
     count, row = backend.rows(op, params)
     device = backend.device(params)
     indices, ids, shape, weights = _sparse_ids(op, backend, sparse, dtypes.working(dtype), device)
-    if not isinstance(combiner, str) or combiner not in _COMBINERS:
-        raise ValueError(f"{op}: combiner must be one of {', '.join(_COMBINERS)}, got {combiner!r}.")
+    if not isinstance(combiner, str) or combiner not in COMBINERS:
+        raise ValueError(f"{op}: combiner must be one of {', '.join(COMBINERS)}, got {combiner!r}.")
     max_norm = math.inf if max_norm is None else real(op, "max_norm", max_norm)
     if not max_norm >= 0:
         raise ValueError(f"{op}: max_norm must be at least 0, got {max_norm}.")
@@ -157,25 +157,18 @@ def _look_up(
             raise wrong_shape(op, "grad", grad[0], how.sizes + row)
     result = kernel(params, indices, ids, weights, how, *grad)
     if result is None:
-        _explain(
-            op, backend.host(indices), backend.host(ids), weights is None or backend.host(weights), how, count
-        )
+        drops_weights = is_safe and combiner != "sum" and weights is not None
+        kept = backend.host(weights) > 0 if drops_weights else True
+        _explain(op, backend.host(indices), backend.host(ids), kept, how, count)
     return result
 
 
 def _sparse_ids(op: str, backend: Backend, sparse: Any, dtype: np.dtype, device: Any) -> tuple[Any, ...]:
     indices, ids, shape, weights = sparse
-    shape = wholes(op, "dense_shape", shape, 0, 2**63 - 1)
-    indices, ids = backend.indices(op, "indices", indices, device), backend.ids(op, "ids", ids, device)
-    if not shape:
-        raise ValueError(f"{op}: dense_shape must have at least one size, got none.")
-    if ids.ndim != 1:
-        raise wrong_shape(op, "ids", ids, "be a vector")
-    wanted = (ids.shape[0], len(shape))
-    if indices.shape != wanted:
-        if wanted[0] or indices.shape != (0,):
-            raise wrong_shape(op, "indices", indices, f"have a row for each id, in shape {wanted}")
-        indices = indices.reshape(wanted)
+    indices, shape = coordinates(op, backend, indices, shape, device)
+    ids = backend.ids(op, "ids", ids, device)
+    if ids.shape != indices.shape[:1]:
+        raise wrong_shape(op, "ids", ids, f"be a vector with one id for each of {len(indices)} entries")
     if weights is not None:
         weights, given = backend.array(op, "weights", weights, dtype, device)
         if given != dtype:
@@ -187,10 +180,10 @@ def _sparse_ids(op: str, backend: Backend, sparse: Any, dtype: np.dtype, device:
     return indices, ids, shape, weights
 
 
-def _explain(op: str, indices: Any, ids: np.ndarray, weights: Any, how: Lookup, count: int | None) -> None:
+def _explain(op: str, indices: Any, ids: np.ndarray, kept: Any, how: Lookup, count: int | None) -> None:
     check_inside(op, "indices", indices[:, : len(how.sizes)], how.sizes, "the size of its axis")
     if how.is_safe:
-        ids = np.where((ids >= 0) & (how.combiner == "sum" or weights > 0), ids, 0)
+        ids = np.where((ids >= 0) & kept, ids, 0)
     else:
         for at in np.flatnonzero(np.diff(indices[:, 0]) < 0)[:1]:
             raise ValueError(

@@ -56,8 +56,8 @@ def backend_of(value: Any) -> Backend | None:
     return backend
 
 
-def _no_kernel(op: str, name: str, backend: Backend, dtype: np.dtype) -> TypeError:
-    known = ", ".join(map(named, KERNELS.get(op, {}).get(backend.name, ())))
+def _no_kernel(op: str, name: str, backend: Backend, dtype: np.dtype, family: str) -> TypeError:
+    known = ", ".join(map(named, KERNELS.get(family, {}).get(backend.name, ())))
     if not known:
         return TypeError(f"{op}: {name} cannot be {backend.noun}. `longtail ops` lists the kernels.")
     return TypeError(f"{op}: {name} has dtype {named(dtype)}, but {backend.noun} must be one of {known}.")
@@ -65,11 +65,14 @@ def _no_kernel(op: str, name: str, backend: Backend, dtype: np.dtype) -> TypeErr
 
 def check_kernel(op: str, name: str, backend: Backend, dtype: np.dtype) -> None:
     if dtype not in KERNELS.get(op, {}).get(backend.name, ()):
-        raise _no_kernel(op, name, backend, dtype)
+        raise _no_kernel(op, name, backend, dtype, op)
 
 
-def select(op: str, name: str, value: Any) -> tuple[Backend, Any, np.dtype, Any]:
-    """The backend that an op's leading argument picks, that argument as an array, its dtype, the kernel."""
+def select(op: str, name: str, value: Any, family: str | None = None) -> tuple[Backend, Any, np.dtype, Any]:
+    """The backend that an op's leading argument picks, that argument as an array, its dtype, the kernel.
+
+    ``family`` is the name under which the op's kernels are registered, if that is not its own.
+    """
     backend = _backend_of_type.get(type(value)) or backend_of(value)
     if backend is None:
         if not isinstance(value, PLAIN_VALUES):
@@ -77,6 +80,6 @@ def select(op: str, name: str, value: Any) -> tuple[Backend, Any, np.dtype, Any]
         backend, value = load("numpy"), from_python(op, name, value)
     value, dtype = backend.accept(op, name, value)
     try:
-        return backend, value, dtype, KERNELS[op][backend.name][dtype]
+        return backend, value, dtype, KERNELS[family or op][backend.name][dtype]
     except KeyError:
-        raise _no_kernel(op, name, backend, dtype) from None
+        raise _no_kernel(op, name, backend, dtype, family or op) from None

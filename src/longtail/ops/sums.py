@@ -50,7 +50,7 @@ def add_n(inputs: Iterable[Any]) -> Any:
 def l2_loss(x: Any) -> Any:
     """``sum(x ** 2) / 2``, as a scalar of ``x``'s dtype. No root is taken, so the gradient is ``x``.
 
-    The sum is kept in a wider type and rounded once.
+    The sum is kept in float32 or wider, and rounded once.
 
     >>> import numpy as np
     >>> float(l2_loss(np.array([200, 200], np.float16)))

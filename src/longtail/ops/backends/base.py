@@ -26,9 +26,13 @@ def from_python(op: str, name: str, value: Any, dtype: np.dtype | None = None) -
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{op}: {name} is not an array, got {describe(value)}: {error}") from None
+    if array.dtype.kind in "US" and not isinstance(value, np.ndarray):
+        array = np.array(value, STRING)  # NumPy's own strings would lose a final NUL.
+    elif array.dtype.kind == "f" and isinstance(value, list | tuple) and array.size and array.max() >= 2**53:
+        array = _exact_integers(value, array)
     if dtype is None or array.dtype == dtype:
         return array
-    if not array.size or (dtype == STRING and array.dtype.kind in "US"):
+    if not array.size:
         return np.array(value, dtype)
     if array.dtype.kind in _KINDS and dtype.kind in _KINDS and (array.dtype.kind != "c" or dtype.kind == "c"):
         with np.errstate(all="ignore"):
@@ -36,6 +40,14 @@ def from_python(op: str, name: str, value: Any, dtype: np.dtype | None = None) -
         if (cast == array if dtype.kind in "biu" else np.isinf(cast) == np.isinf(array)).all():
             return cast
     raise TypeError(f"{op}: {name} must fit dtype {named(dtype)}, got {describe(value)}.")
+
+
+def _exact_integers(value: Any, floats: np.ndarray) -> np.ndarray:
+    """NumPy makes floats of a list in which some integers need uint64 and others do not."""
+    numbers = np.array(value, object)
+    if all(isinstance(number, int | np.integer) and number >= 0 for number in numbers.flat):
+        return numbers.astype(np.uint64)
+    return floats
 
 
 class Backend:
@@ -62,6 +74,10 @@ class Backend:
 
     def host(self, array: Any) -> np.ndarray:
         return np.asarray(array)
+
+    def largest(self, counts: Any) -> int | None:
+        """A count, or the largest in a batch of them. None if it is not known yet."""
+        return counts
 
     def cast(self, array: Any, dtype: np.dtype) -> Any:
         return array.astype(dtype, copy=False)

@@ -21,6 +21,9 @@ class Portable(Backend):
     def dtype(self, array: Any) -> np.dtype:
         return array.dtype
 
+    def is_differentiated(self, array: Any) -> bool:
+        return True  # As far as can be known. Where it is not, XLA fuses away what this costs.
+
     def full(self, shape: tuple[int, ...], value: Any, like: Any) -> Any:
         raise NotImplementedError
 
@@ -111,6 +114,8 @@ def look_up(xp: Portable, params: Any, indices: Any, ids: Any, weights: Any, how
     elif weights is not None and how.combiner != "sum":
         kept = kept & (weights > 0)
     valid = valid & (inside(ids, len(params)) | ~kept).all()
+    if xp.is_differentiated(matrix):  # Else a frequent id's gradient would be summed in 16 bits.
+        matrix = _widened(xp, matrix)
     rows = _widened(xp, xp.take(matrix, ids.clip(0, len(params) - 1)))
     scales = xp.cast(kept, xp.dtype(rows))
     if how.is_safe:  # A dropped entry must not pass on a NaN.
@@ -138,7 +143,7 @@ def _clipped(xp: Portable, rows: Any, max_norm: float) -> Any:
     if max_norm == math.inf:
         return rows
     squares = (rows * rows).sum(1)
-    is_long = squares > max_norm**2
+    is_long = squares > max_norm * max_norm
     return (
         rows * xp.library.where(is_long, max_norm / xp.library.where(is_long, squares, 1) ** 0.5, 1)[:, None]
     )

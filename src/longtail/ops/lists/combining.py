@@ -8,7 +8,7 @@ import numpy as np
 from longtail.ops.backends.base import Backend, describe
 from longtail.ops.checks import wrong_shape
 from longtail.ops.lists.spec import Spec, is_full, merged
-from longtail.ops.lists.stores import Rows, elements_of, has_unset, rows_of
+from longtail.ops.lists.stores import Elements, elements_of, rows_of
 from longtail.ops.lists.tensor_list import TensorList, made
 from longtail.ops.registry import check_kernel, select
 
@@ -47,7 +47,7 @@ def _joined(op: str, first: TensorList, second: TensorList, dtype: Any) -> Tenso
     if head is None or tail is None:
         return first.buffer(op).extended(op, second.buffer(op)).as_list()
     spec.check_length(op, head.length + tail.length)
-    return made(spec, head.written(head.length, tail.items(), tail.may_have_unset))
+    return made(spec, head.written(head.length, tail.items(spec.library), tail.may_have_unset))
 
 
 def push_back_batch(input_handles: Any, tensor: Any) -> np.ndarray:
@@ -62,7 +62,7 @@ def push_back_batch(input_handles: Any, tensor: Any) -> np.ndarray:
     if lists.ndim != 1:
         raise wrong_shape(op, "input_handles", lists, "be a vector of lists")
     if not isinstance(tensor, list | tuple):
-        backend, tensor, _, _ = select("TensorList", "tensor", tensor)
+        backend, tensor, _, _ = select(op, "tensor", tensor, "TensorList")
         if not tensor.ndim:
             raise wrong_shape(op, "tensor", tensor, "have a row for each list")
         tensor = backend.unstack(tensor) if tensor.shape[0] else ()
@@ -109,17 +109,20 @@ def add_lists(lists: list[Any], add_n: Add) -> TensorList:
             if total is not None:
                 return made(spec, rows_of(spec.library, spec.library.keep(total, is_new=True)))
     sums = (
-        _sum_of_set(spec, terms, add_n) for terms in zip(*(store.items() for store in stores), strict=True)
+        _sum_of_set(spec, terms, add_n)
+        for terms in zip(*(store.items(spec.library) for store in stores), strict=True)
     )
     return made(spec, elements_of(sums))
 
 
 def _sum_of_whole(backend: Backend, stores: list[Any], add_n: Add) -> Any:
     """The stacked sum in one call, or None if an element is unset."""
-    if set(map(type, stores)) == {Rows}:
-        return add_n([store.array for store in stores])
-    columns = [store.items() for store in stores]
-    return None if any(map(has_unset, stores, columns)) else backend.add_stacked(columns, add_n)
+    if not any(store.is_written for store in stores):
+        return add_n([store.whole() for store in stores])
+    columns = [store.items(backend) for store in stores]
+    if any(map(Elements.has_unset, stores, columns)):
+        return None
+    return backend.add_stacked(columns, add_n)
 
 
 def _sum_of_set(spec: Spec, terms: tuple[Any, ...], add_n: Add) -> Any:
@@ -138,7 +141,5 @@ def _is_traced(tensor_list: TensorList) -> bool:
     if store is None:
         return True
     if spec.is_nested:
-        return any(_is_traced(item) for item in store.items() if item is not None)
-    if spec.backend is None or spec.backend.name != "jax":
-        return False
-    return any(map(spec.backend.is_traced, [store.array] if type(store) is Rows else store.items()))
+        return any(_is_traced(item) for item in store.items(spec.library) if item is not None)
+    return store.is_traced(spec.library)

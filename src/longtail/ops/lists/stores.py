@@ -1,7 +1,8 @@
 """Where a TensorList keeps its elements. A store never changes: a write returns a new one."""
 
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from dataclasses import dataclass
+from itertools import chain, groupby
 from types import NoneType
 from typing import Any
 
@@ -9,38 +10,70 @@ from longtail.ops.backends.base import Backend
 
 _BITS = 6
 _WIDTH = 1 << _BITS
+_ROW = object()  # Stands for the row of the base that has the same index.
 
 Node = tuple[Any, ...]
 
 
+@dataclass(slots=True, eq=False)
 class Elements:
-    """Separate arrays, None where unset, at the leaves of a tree of tuples that is 64 wide.
+    """Arrays, None where unset, at the leaves of a tree of tuples that is 64 wide.
 
     A write copies the few tuples on the way to its elements and shares all others with the older list.
     So it takes about the same time at any length, and needs neither a lock nor a count of owners.
+
+    A list that began as the rows of one array keeps that as its ``base``, and never splits it.
     """
 
-    __slots__ = ("length", "may_have_unset", "root", "shift")
-
-    def __init__(
-        self, root: Node = (), shift: int = 0, length: int = 0, may_have_unset: bool = False
-    ) -> None:
-        self.root, self.shift, self.length, self.may_have_unset = root, shift, length, may_have_unset
+    root: Node = ()
+    shift: int = 0
+    length: int = 0
+    may_have_unset: bool = False
+    base: Any = None
+    is_written: bool = True
 
     def known(self, op: str) -> "Elements":
         return self
+
+    def whole(self) -> Any:
+        """The elements as the rows of one array, if they are that already and there are any."""
+        if self.is_written or not self.length:
+            return None
+        return self.base if self.length == len(self.base) else self.base[: self.length]
 
     def item(self, index: int) -> Any:
         node = self.root
         for shift in range(self.shift, 0, -_BITS):
             node = node[(index >> shift) % _WIDTH]
-        return node[index % _WIDTH]
+        item = node[index % _WIDTH]
+        return self.base[index, ...] if item is _ROW else item
 
-    def items(self) -> Node:
-        nodes = self.root
-        for _ in range(0, self.shift, _BITS):
-            nodes = tuple(chain.from_iterable(nodes))
-        return nodes
+    def runs(self) -> list[Any]:
+        """The elements in order: slices of the base, and between them tuples of separate ones."""
+        if self.base is None:
+            return [self._leaves()]
+        if not self.is_written:
+            return [self.whole() if self.length else ()]
+        runs, end = [], 0
+        for is_row, group in groupby(self._leaves(), lambda item: item is _ROW):
+            items = tuple(group)
+            start, end = end, end + len(items)
+            runs.append(self.base[start:end] if is_row else items)
+        return runs or [()]
+
+    def items(self, backend: Backend) -> Node:
+        if self.base is None:
+            return self._leaves()
+        return tuple(
+            chain.from_iterable(run if type(run) is tuple else backend.unstack(run) for run in self.runs())
+        )
+
+    def has_unset(self, items: Sequence[Any]) -> bool:
+        """Whether any of these items of the store is."""
+        return self.may_have_unset and NoneType in map(type, items)  # `None in items` would compare arrays.
+
+    def is_traced(self, backend: Backend) -> bool:
+        return any(map(backend.is_traced, (self.base, *(self._leaves() if self.is_written else ()))))
 
     def written(self, start: int, items: Node, may_have_unset: bool = False) -> "Elements":
         """With ``items`` from ``start`` on. A gap before them is unset."""
@@ -52,10 +85,17 @@ class Elements:
         while end > _WIDTH << shift:
             root, shift = (root,), shift + _BITS
         root = _write(root, shift, start, items)
-        return Elements(root, shift, max(self.length, end), self.may_have_unset or may_have_unset)
+        return Elements(root, shift, max(self.length, end), self.may_have_unset or may_have_unset, self.base)
 
     def cut(self, length: int) -> "Elements":
-        return Elements(_cut(self.root, self.shift, length), self.shift, length, self.may_have_unset)
+        root = _cut(self.root, self.shift, length)
+        return Elements(root, self.shift, length, self.may_have_unset, self.base, self.is_written)
+
+    def _leaves(self) -> Node:
+        nodes = self.root
+        for _ in range(0, self.shift, _BITS):
+            nodes = tuple(chain.from_iterable(nodes))
+        return nodes
 
 
 def _write(node: Node, shift: int, start: int, items: Node) -> Node:
@@ -63,10 +103,11 @@ def _write(node: Node, shift: int, start: int, items: Node) -> Node:
         children, first = [], start >> shift
         for child in range(first, ((start + len(items) - 1) >> shift) + 1):
             before = start - (child << shift)
-            own = items[max(-before, 0) : (1 << shift) - before]
-            children.append(
-                _write(node[child] if child < len(node) else (), shift - _BITS, max(before, 0), own)
+            old, own = (
+                node[child] if child < len(node) else (),
+                items[max(-before, 0) : (1 << shift) - before],
             )
+            children.append(_write(old, shift - _BITS, max(before, 0), own))
         start, items = first, tuple(children)
     return node[:start] + items + node[start + len(items) :]
 
@@ -76,44 +117,16 @@ def _cut(node: Node, shift: int, length: int) -> Node:
     return (*node[:whole], _cut(node[whole], shift - _BITS, rest)) if rest else node[:whole]
 
 
-class Rows:
-    """The rows of one array, which is split only when an element is written."""
-
-    __slots__ = ("_backend", "_split", "array", "length")
-    may_have_unset = False
-
-    def __init__(self, backend: Backend, array: Any) -> None:
-        self._backend, self.array, self.length = backend, array, array.shape[0]
-        self._split: Elements | None = None
-
-    def known(self, op: str) -> "Rows":
-        return self
-
-    def item(self, index: int) -> Any:
-        return self.array[index, ...]
-
-    def items(self) -> Node:
-        return self._elements().items()
-
-    def written(self, start: int, items: Node, may_have_unset: bool = False) -> Elements:
-        return self._elements().written(start, items, may_have_unset)
-
-    def cut(self, length: int) -> Elements:
-        return self._elements().cut(length)
-
-    def _elements(self) -> Elements:
-        split = self._split
-        if split is None:
-            items = self._backend.unstack(self.array) if self.length else ()
-            split = elements_of(items)
-            if not (items and self._backend.is_traced(items[0])):  # Those must not outlive their trace.
-                self._split = split
-        return split
+def _repeated(item: Any, length: int) -> tuple[Node, int, int]:
+    """The root, shift and length of a tree that holds one item throughout. Equal branches are shared."""
+    root, shift = (item,) * _WIDTH, 0
+    while length > _WIDTH << shift:
+        root, shift = (root,) * _WIDTH, shift + _BITS
+    return _cut(root, shift, length), shift, length
 
 
-def has_unset(store: Elements | Rows, items: Sequence[Any]) -> bool:
-    """Whether any of these items of the store is."""
-    return store.may_have_unset and NoneType in map(type, items)  # `None in items` would compare arrays.
+def unset(length: int) -> Elements:
+    return Elements(*_repeated(None, length), True)
 
 
 def elements_of(items: Iterable[Any]) -> Elements:
@@ -121,5 +134,7 @@ def elements_of(items: Iterable[Any]) -> Elements:
     return Elements().written(0, own, NoneType in map(type, own))
 
 
-def rows_of(backend: Backend, kept: Any) -> Elements | Rows:
-    return Rows(backend, kept) if backend.keeps_whole(kept) else elements_of(backend.unstack(kept))
+def rows_of(backend: Backend, kept: Any) -> Elements:
+    if not backend.keeps_whole(kept):
+        return elements_of(backend.unstack(kept))
+    return Elements(*_repeated(_ROW, kept.shape[0]), False, kept, False)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from longtail.ops import dtypes
+from longtail.ops.backends.base import describe
 from longtail.ops.checks import check_inside, flag, is_traced, whole, wholes, wrong_shape
 from longtail.ops.lists import reading
 from longtail.ops.lists.spec import MOST_ELEMENTS, AnyList, Shape, Spec, merged
-from longtail.ops.lists.stores import Elements, Rows, elements_of, rows_of
+from longtail.ops.lists.stores import Elements, elements_of, rows_of, unset
 from longtail.ops.registry import backend_of, load, select
 
 _ROWS: Any = "that of the rows"
@@ -46,7 +47,10 @@ class TensorList(AnyList):
         max_num_elements: int | None = None,
         device: Any = None,
     ) -> None:
-        op, items = "TensorList", list(elements)
+        op = "TensorList"
+        if not isinstance(elements, Iterable):
+            raise TypeError(f"{op}: elements must be a list of arrays, got {describe(elements)}.")
+        items = list(elements)
         if element_dtype is None:
             first = next((item for item in items if item is not None), None)
             if first is None:
@@ -75,7 +79,7 @@ class TensorList(AnyList):
     ) -> "TensorList":
         """A list of unset elements."""
         op = "TensorList.reserve"
-        store = Elements().written(whole(op, "num_elements", num_elements, 0, MOST_ELEMENTS), ())
+        store = unset(whole(op, "num_elements", num_elements, 0, MOST_ELEMENTS))
         return made(Spec.declared(op, element_shape, element_dtype, None, device), store)
 
     @staticmethod
@@ -98,7 +102,7 @@ class TensorList(AnyList):
         length = whole(op, "num_elements", -1 if num_elements is None else num_elements, -1, MOST_ELEMENTS)
         if length < 0 and is_traced(indices):
             raise TypeError(f"{op}: num_elements is needed when indices are traced, got None.")
-        blank = made(spec, Elements().written(max(length, 0), ()))
+        blank = made(spec, unset(max(length, 0)))
         return blank._scattered(op, spec if length < 0 else spec.capped(length), kept, indices)
 
     @staticmethod
@@ -144,12 +148,16 @@ class TensorList(AnyList):
 
     def elements(self) -> list[Any]:
         """The elements, with None for each that is unset."""
-        return [
-            item if item is None else self._lent(item) for item in self.known("TensorList.elements").items()
-        ]
+        items = self.known("TensorList.elements").items(self.spec.library)
+        return [item if item is None else self._lent(item) for item in items]
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.get_item, range(len(self)))
+        shape = None
+        for i, item in enumerate(self.elements()):
+            if item is None:  # The shape is worked out once, as that may take a look at every element.
+                item = self.get_item(i, shape)
+                shape = item.shape
+            yield item
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         """A list is a scalar to NumPy, so that ``np.array([a, b])`` is a batch of two lists."""
@@ -166,7 +174,7 @@ class TensorList(AnyList):
 
     def __reduce__(self) -> tuple[Any, ...]:
         rebuild = functools.partial(TensorList, max_num_elements=self.spec.cap)
-        return rebuild, (self.known("pickle").items(), self.spec.shape, self.spec.dtype)
+        return rebuild, (self.known("pickle").items(self.spec.library), self.spec.shape, self.spec.dtype)
 
     def push_back(self, tensor: Any) -> "TensorList":
         return self.pushed("TensorList.push_back", tensor)
@@ -192,7 +200,7 @@ class TensorList(AnyList):
             return self.buffer(op).taken(op, "index", index, 0)
         item = store.item(_index(op, index, store.length))
         if item is None and (shape is None or -1 in shape):
-            shape = reading.common_shape(op, self.spec, shape, store.items())
+            shape = reading.common_shape(op, self.spec, shape, store.runs())
         return self._read(op, item, shape)
 
     __getitem__ = get_item
@@ -230,13 +238,14 @@ class TensorList(AnyList):
         store = self.store.known(op)
         if store is None:
             return made(spec, self.store.zeroed())
-        if type(store) is Rows:
+        if (rows := store.whole()) is not None:
             return made(
-                spec, Rows(spec.library, spec.library.keep(spec.zeros(op, store.array.shape), is_new=True))
+                spec, rows_of(spec.library, spec.library.keep(spec.zeros(op, rows.shape), is_new=True))
             )
         zeros = functools.cache(lambda shape: spec.library.keep(spec.zeros(op, shape), is_new=True))
         items = (
-            x if x is None else x.zeros_like() if spec.is_nested else zeros(x.shape) for x in store.items()
+            x if x is None else x.zeros_like() if spec.is_nested else zeros(x.shape)
+            for x in store.items(spec.library)
         )
         return made(spec, elements_of(items))
 
@@ -253,10 +262,7 @@ class TensorList(AnyList):
             raise ValueError(
                 f"{op}: num_elements must be the list's length, {store.length:,}, got {count:,}."
             )
-        if type(store) is Rows and store.length:
-            merged(op, "each element", shape, store.array.shape[1:])
-            return self._lent(store.array)
-        return reading.stacked(op, self.spec, shape, store, store.items())
+        return reading.stacked(op, self.spec, shape, store, store.runs())
 
     def gather(self, indices: Any, element_shape: Any = None, *, element_dtype: Any = None) -> Any:
         """The chosen elements as the rows of one array."""
@@ -265,11 +271,11 @@ class TensorList(AnyList):
         if store is None or is_traced(indices):
             return self.buffer(op).taken(op, "indices", indices, 1)
         chosen = _indices(op, indices, store.length, "the length of the list")
-        if type(store) is Rows and len(chosen):
-            merged(op, "each element", shape, store.array.shape[1:])
-            return spec.library.take(store.array, spec.library.upload(op, "indices", chosen, spec.device))
-        pick = store.item if 8 * len(chosen) < store.length else store.items().__getitem__
-        return reading.stacked(op, spec, shape, store, list(map(pick, chosen.tolist())))
+        if len(chosen) and (rows := store.whole()) is not None:
+            reading.common_shape(op, spec, shape, [rows])
+            return spec.library.take(rows, spec.library.upload(op, "indices", chosen, spec.device))
+        pick = store.item if 8 * len(chosen) < store.length else store.items(spec.library).__getitem__
+        return reading.stacked(op, spec, shape, store, [tuple(map(pick, chosen.tolist()))])
 
     def concat(
         self, element_shape: Any = None, *, leading_dims: Any = (), element_dtype: Any = None
@@ -283,7 +289,7 @@ class TensorList(AnyList):
         leading_dims = wholes(op, "leading_dims", leading_dims)
         if store is None:
             return self.store.concatenated(op)
-        return reading.concatenated(op, self.spec, shape, store.items(), leading_dims)
+        return reading.concatenated(op, self.spec, shape, store, leading_dims)
 
     # What follows serves the ops on several lists, and JAX.
 
@@ -324,7 +330,7 @@ class TensorList(AnyList):
             for index, row in writes:
                 store = store.written(index, (row,))
         else:
-            items = [*store.items(), *[None] * (chosen.max(initial=-1) + 1 - store.length)]
+            items = [*store.items(spec.library), *[None] * (chosen.max(initial=-1) + 1 - store.length)]
             for index, row in writes:
                 items[index] = row
             store = elements_of(items)
@@ -334,7 +340,7 @@ class TensorList(AnyList):
         if item is None:
             return self.spec.zeros(op, shape)
         if shape is not self.spec.shape:
-            reading.common_shape(op, self.spec, shape, (item,))
+            reading.common_shape(op, self.spec, shape, [(item,)])
         return self._lent(item)
 
     def _lent(self, item: Any) -> Any:
@@ -348,7 +354,7 @@ def made(spec: Spec, store: Any) -> TensorList:
 
 
 def _spec_of_rows(op: str, tensor: Any, shape: Any, cap: int | None) -> tuple[Spec, Any]:
-    _, tensor, dtype, _ = select("TensorList", "tensor", tensor)
+    _, tensor, dtype, _ = select(op, "tensor", tensor, "TensorList")
     spec = Spec.declared(op, tuple(tensor.shape[1:]) if shape is _ROWS else shape, dtype, cap)
     return spec.admit(op, "tensor", tensor, as_rows=True)
 

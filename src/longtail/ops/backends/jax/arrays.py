@@ -29,16 +29,18 @@ class JaxBackend(Portable):
             return jax.device_put(narrow)
         return jnp.array(array)  # A copy: JAX may otherwise share memory that the caller goes on to change.
 
+    def host(self, array: Any) -> np.ndarray:
+        return np.asarray(array.to_concrete_value() if isinstance(array, jax.core.Tracer) else array)
+
+    def largest(self, counts: Any) -> int | None:
+        return None if self.is_traced(counts) else int(counts)
+
     def array(self, op: str, name: str, value: Any, dtype: Any, device: Any) -> tuple[Any, np.dtype]:
         array, given = super().array(op, name, value, dtype, device)
-        # A Python number that has passed through jax.jit.
-        if (
-            dtype is not None
-            and given != dtype
-            and array.weak_type
-            and jnp.result_type(array, dtype) == dtype
-        ):
-            return array.astype(dtype), dtype
+        if dtype is not None and given != dtype and array.weak_type:  # A Python number, through jax.jit.
+            holds_it = jnp.issubdtype(dtype, jnp.inexact) or np.can_cast(given, dtype)
+            if holds_it and jnp.result_type(array, dtype) == dtype:
+                return array.astype(dtype), dtype
         return array, given
 
     def as_indices(self, array: Any, dtype: np.dtype) -> Any:
@@ -51,9 +53,6 @@ class JaxBackend(Portable):
 
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype, device: Any) -> Any:
         return jnp.zeros(shape, jax.dtypes.canonicalize_dtype(dtype))
-
-    def unstack(self, kept: Any) -> tuple[Any, ...]:
-        return tuple(jnp.unstack(kept))
 
     def split(self, kept: Any, lengths: tuple[int, ...]) -> tuple[Any, ...]:
         return tuple(lax.split(kept, lengths))

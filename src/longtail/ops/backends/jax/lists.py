@@ -18,7 +18,7 @@ from longtail.ops.backends.jax.arrays import BACKEND, spoiled
 from longtail.ops.checks import whole, wrong_shape
 from longtail.ops.lists import reading
 from longtail.ops.lists.spec import Shape, Spec, is_full, merged
-from longtail.ops.lists.stores import Rows
+from longtail.ops.lists.stores import Elements, rows_of
 from longtail.ops.lists.tensor_list import TensorList, made
 from longtail.ops.registry import check_kernel
 
@@ -41,11 +41,10 @@ def _refuse(op: str, capacity: int, code: Any) -> Any:
 class Buffer:
     """The rows from ``position`` on are zeros, as are unset elements."""
 
-    __slots__ = ("_rows", "array", "is_capped", "position")
+    __slots__ = ("array", "is_capped", "position")
 
     def __init__(self, array: Any, position: Any, is_capped: bool) -> None:
         self.array, self.position, self.is_capped = array, position, is_capped
-        self._rows: Rows | None = None
 
     @property
     def length(self) -> Any:
@@ -57,10 +56,8 @@ class Buffer:
         cap = shape[0] if shape and self.is_capped else None
         return made(Spec(getattr(self.array, "dtype", None), shape[1:], cap, BACKEND, None), self)
 
-    def known(self, op: str) -> Rows | None:
+    def known(self, op: str) -> Elements | None:
         """The elements, unless the position is traced."""
-        if self._rows is not None:
-            return self._rows
         if np.ndim(self.position):
             raise ValueError(
                 f"{op}: this needs one list, got a batch of shape {self.position.shape}. Use jax.vmap."
@@ -69,18 +66,24 @@ class Buffer:
             return None
         is_gradient = self.position.dtype == jax.dtypes.float0
         length = len(self.array) if is_gradient else _refuse(op, len(self.array), int(self.position))
-        rows = Rows(BACKEND, jnp.asarray(self.array)[:length])
-        if not BACKEND.is_traced(rows.array):
-            self._rows = rows
-        return rows
+        return rows_of(BACKEND, jnp.asarray(self.array)).cut(length)
 
     def pushed(self, op: str, item: Any) -> "Buffer":
-        return self.set(op, self.position, item, True)
+        index = self._indices(op, "position", self.position, 0)
+        return self._next(_fill_row(self.array, item, index), self._after_writing(index, True))
 
     def popped(self, op: str) -> tuple["Buffer", Any]:
-        last = self.taken(op, "position", self.position - 1, 0)
-        array = lax.dynamic_update_index_in_dim(self.array, jnp.zeros_like(last), self.position - 1, 0)
-        return self._next(array, jnp.where(self.position > 0, self.position - 1, _EMPTY)), last
+        index = self._indices(op, "position", self.position - 1, 0)
+
+        def read() -> Any:
+            return lax.dynamic_index_in_dim(self.array, index, keepdims=False), index
+
+        # XLA copies the buffer unless the write waits for the read. Nothing is fused across a condition.
+        last, at = lax.cond(
+            index >= 0, read, lambda: (jnp.zeros(self.array.shape[1:], self.array.dtype), index + 1)
+        )
+        array = lax.dynamic_update_index_in_dim(self.array, jnp.zeros_like(last), at, 0)
+        return self._next(array, jnp.where(index >= 0, index, _EMPTY)), self._reported(op, last, index < 0)
 
     def set(self, op: str, index: Any, item: Any, grows: bool) -> "Buffer":
         index = self._indices(op, "index", index, 0)
@@ -121,7 +124,9 @@ class Buffer:
         for other in others:
             if BACKEND.is_traced(other.position):  # A known one has been checked.
                 position = jnp.where(other.position < 0, other.position, position)
-        return Buffer(add_n([self.array, *(other.array for other in others)]), position, self.is_capped)
+        total = add_n([self.array, *(other.array for other in others)])
+        # A longer list leaves rows past the end, as in TensorFlow. `_fill_row` needs them to be constants.
+        return Buffer(_first_rows(total, position, lax.stop_gradient(total)), position, self.is_capped)
 
     def zeroed(self) -> "Buffer":
         return Buffer(jnp.zeros_like(self.array), self.position, self.is_capped)
@@ -185,10 +190,24 @@ class Buffer:
         return spoiled(values, is_bad | (position < 0))
 
 
-def _first_rows(array: Any, count: Any) -> Any:
-    """The array with zeros from row ``count`` on."""
+@jax.custom_jvp
+def _fill_row(array: Any, row: Any, index: Any) -> Any:
+    return lax.dynamic_update_index_in_dim(array, row, index, 0)
+
+
+@_fill_row.defjvp
+def _fill_row_tangent(primals: Any, tangents: Any) -> Any:
+    """The old row is a constant, so this can add. The gradient of overwriting would copy the whole buffer."""
+    is_float = tangents[0].dtype != jax.dtypes.float0
+    return _fill_row(*primals), tangents[0].at[primals[2]].add(
+        tangents[1], mode="clip"
+    ) if is_float else tangents[0]
+
+
+def _first_rows(array: Any, count: Any, rest: Any = None) -> Any:
+    """The array with zeros, or ``rest``, from row ``count`` on."""
     is_kept = (jnp.arange(len(array)) < count).reshape(-1, *[1] * (array.ndim - 1))
-    return jnp.where(is_kept, array, jnp.zeros((), array.dtype))
+    return jnp.where(is_kept, array, jnp.zeros((), array.dtype) if rest is None else rest)
 
 
 def _as_buffer(op: str, tensor_list: TensorList, written: Shape = None) -> Buffer:
@@ -199,13 +218,11 @@ def _as_buffer(op: str, tensor_list: TensorList, written: Shape = None) -> Buffe
         got = "a list of lists" if spec.is_nested else "a list of PyTorch tensors"
         raise TypeError(f"{op}: under JAX a list must hold JAX or NumPy arrays, got {got}.")
     check_kernel("TensorList", "element_dtype", BACKEND, spec.dtype)
-    if type(store) is Rows:
-        array = store.array
-    else:
-        shape = merged(op, "the item", reading.common_shape(op, spec, spec.shape, store.items()), written)
-        if not is_full(shape):
-            raise ValueError(f"{op}: under JAX a list needs a known element shape, got {shape}.")
-        array = reading.stacked(op, spec, shape, store, store.items())
+    runs = store.runs()
+    shape = merged(op, "the item", reading.common_shape(op, spec, spec.shape, runs), written)
+    if not is_full(shape):
+        raise ValueError(f"{op}: under JAX a list needs a known element shape, got {shape}.")
+    array = reading.stacked(op, spec, shape, store, runs)
     if spec.cap is not None and spec.cap > store.length:
         array = spec.library.concatenate([array, spec.zeros(op, array.shape[1:], spec.cap - store.length)])
     return Buffer(array, np.int32(store.length), spec.cap is not None)
@@ -213,7 +230,12 @@ def _as_buffer(op: str, tensor_list: TensorList, written: Shape = None) -> Buffe
 
 def buffer_of(op: str, tensor_list: TensorList, written: Shape = None) -> Buffer:
     buffer = _as_buffer(op, tensor_list, written)
-    return Buffer(jnp.asarray(buffer.array), buffer.position, buffer.is_capped)
+    array = (
+        BACKEND.upload(op, "each element", buffer.array, None)
+        if type(buffer.array) is np.ndarray
+        else buffer.array
+    )
+    return Buffer(array, buffer.position, buffer.is_capped)
 
 
 def _flatten(tensor_list: TensorList) -> tuple[Any, bool]:

@@ -39,6 +39,8 @@ def sparse_apply(
             raise ValueError(f"{op}: {STATE_NAMES[i]} must be writable, got a read-only array.")
         if np.shares_memory(array, state[i - 1]) or (not flags.c_contiguous and _repeats_itself(array)):
             raise shared_memory(op, i)
+        if np.may_share_memory(grad, array):
+            grad = grad.copy()
         is_contiguous &= flags.c_contiguous
     if not len(indices):
         return *state, True

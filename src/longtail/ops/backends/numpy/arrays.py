@@ -52,7 +52,8 @@ class NumpyBackend(Backend):
 
     def keep(self, array: Any, *, is_new: bool = False) -> Any:
         if is_new:
-            pass
+            if array.base is not None:  # It was aligned within a larger one.
+                array.base.setflags(False)
         elif array.dtype.kind in dtypes.STRING_KINDS:
             array = array.astype(STRING, "C")
         elif array.nbytes < _THREADED_COPY or not array.flags.c_contiguous:

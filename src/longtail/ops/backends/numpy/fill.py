@@ -70,6 +70,8 @@ def _fill_strings(
     capacity: int | None,
 ) -> tuple[Any, ...] | None:
     text = default.item()
+    if values.dtype != STRING and not isinstance(text, bytes if values.dtype.kind == "S" else str):
+        raise TypeError(f"{op}: default_value must fit dtype {values.dtype}, got {text!r}.")
     extras = np.array(
         [text[:0] if isinstance(text, bytes) else "", text],
         values.dtype if values.dtype.kind in "OT" else values.dtype.kind,

@@ -72,7 +72,18 @@ class TorchBackend(Portable):
         return from_numpy(array.copy()).to(device or torch.get_default_device())
 
     def host(self, array: Any) -> np.ndarray:
-        return to_numpy(array)
+        if not torch._C._are_functorch_transforms_active():
+            return to_numpy(array)
+        with torch._C._DisableFuncTorch():  # Under torch.vmap this gives the whole batch.
+            return to_numpy(torch.func.debug_unwrap(array))
+
+    def largest(self, counts: Any) -> int | None:
+        if type(counts) is int:
+            return counts
+        return None if torch.compiler.is_compiling() else int(self.host(counts).max(initial=0))
+
+    def is_differentiated(self, array: Any) -> bool:
+        return array.requires_grad and torch.is_grad_enabled()
 
     def cast(self, array: Any, dtype: np.dtype) -> Any:
         return array.to(TORCH_DTYPES[dtype])

@@ -29,6 +29,7 @@ def _suits_numba(*tensors: Any) -> bool:
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or torch._C._get_tracing_state()
+        or torch._C._functorch.is_legacy_batchedtensor(tensors[0])
     ):
         return False
     return _PLAIN.issuperset(map(type, tensors))
@@ -38,11 +39,15 @@ def _indices(tensor: Any) -> np.ndarray:
     return tensor.contiguous().numpy()
 
 
-def _is_valid(valid: Any, ops: str) -> bool:
+def _is_valid(valid: Any, op: str) -> bool:
+    message = f"{op}: an index is out of range or out of order."
     if torch.compiler.is_compiling():
-        torch._assert_async(valid, f"{ops}: an index is out of range or out of order.")
+        torch._assert_async(valid, message)
         return True
-    return bool(valid)
+    verdicts = BACKEND.host(valid)
+    if verdicts.ndim and not verdicts.all():  # The op could not say which in a batch.
+        raise ValueError(message)
+    return bool(verdicts.all())
 
 
 class _Computed(torch.autograd.Function):
@@ -107,10 +112,18 @@ def fill_empty_rows(
         )
         return torch.from_numpy(result[0]), filled, torch.from_numpy(result[2]), reverse, count
     room = len(values) + shape[0] if capacity is None else capacity
-    result, _ = portable.fill_empty_rows(BACKEND, indices, as_signed(values), shape, as_signed(default), room)
-    count = int(result[4])
-    end = count if capacity is None else capacity
-    return (result[0][:end], _like(result[1][:end], values), *result[2:4], count) if count >= 0 else None
+    result, valid = portable.fill_empty_rows(
+        BACKEND, indices, as_signed(values), shape, as_signed(default), room
+    )
+    out_indices, out_values, empty, reverse, count = result
+    if capacity is None:
+        count = int(count)
+        out_indices, out_values, is_valid = out_indices[:count], out_values[:count], count >= 0
+    else:
+        is_valid = _is_valid(valid, op)
+        if torch.compiler.is_compiling():
+            torch._assert_async(count <= capacity, f"{op}: capacity is below the number of entries.")
+    return (out_indices, _like(out_values, values), empty, reverse, count) if is_valid else None
 
 
 @register("torch", NUMBERS, "sparse_fill_empty_rows_grad", "ragged_fill_empty_rows_grad")
@@ -146,8 +159,10 @@ def _look_up_grads(how: Lookup, grad: Any, params: Any, indices: Any, ids: Any, 
     wanted = [each is not None and each.requires_grad for each in inputs]
     if torch.is_grad_enabled() or not _suits_numba(grad):  # The gradient is to be differentiated in turn.
         with torch.enable_grad():
-            result, _ = portable.look_up(BACKEND, *inputs, how)
-        leaves = [each for each, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
+            # Through views, or a path from `params` to `weights` would be counted here and by the caller.
+            views: list[Any] = [each if each is None else each.view_as(each) for each in inputs]
+            result, _ = portable.look_up(BACKEND, views[0], indices, ids, views[3], how)
+        leaves = [each for each, is_wanted in zip(views, wanted, strict=True) if is_wanted]
         grads = iter(torch.autograd.grad(result, leaves, grad, create_graph=True))
         return [next(grads) if is_wanted else None for is_wanted in wanted]
     used, rows, of_weights = _look_up_on_numba(*inputs, how, grad)
@@ -171,7 +186,7 @@ def sparse_apply(op: str, state: Any, grad: Any, indices: Any, settings: Any, _:
     with torch.no_grad(), on_numpy.apply.STEPPING:
         if not portable.step_is_valid(BACKEND, len(state[0]), grad, indices):
             return None
-        turns = portable.turns(BACKEND, indices)
+        turns, grad = portable.turns(BACKEND, indices), grad.clone()  # It may be a view of the state.
         for chosen in turns.argsort().split(turns.bincount().tolist()) if len(turns) else ():
             rows = indices[chosen]
             new = portable.stepped(BACKEND, [each[rows] for each in state], grad[chosen], settings)
