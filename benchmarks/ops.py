@@ -1,9 +1,13 @@
 """The ops beside TensorFlow's eager kernels: microseconds a call, and how many times as fast longtail is."""
 
 import argparse
+import os
 import statistics
 import sys
+import timeit
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 from harness import HERE, print_header, print_row, run_json, run_peer
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -36,3 +40,9 @@ for size in ("small", "large"):
         digits = 1 if size == "small" else 0
         cells = [f"{time:,.{digits}f} ({peer / time:.1f}x)" for time in times]
         print_row(job.removesuffix(f" {size}"), f"{peer:,.{digits}f}", *cells)
+
+# For scale: how fast all cores together read an array that no cache holds.
+parts = np.split(np.ones(os.cpu_count() << 25, np.float32), os.cpu_count())
+with ThreadPoolExecutor(len(parts)) as pool:
+    seconds = statistics.median(timeit.repeat(lambda: list(pool.map(np.max, parts)), number=1, repeat=50))
+print(f"NumPy's max on every core reads {sum(part.nbytes for part in parts) / seconds / 1e9:.0f} GB/s.")

@@ -18,7 +18,7 @@ _BLOCK = 2048  # Numbers whose running sums stay in the nearest cache from one s
 
 @inline
 def _add_rows(
-    like: np.ndarray, out: int, rows: Any, count: int, start: int, end: int, is_far: bool, streams: bool
+    like: np.ndarray, out: int, rows: Any, count: int, start: int, end: int, prefetches: bool, streams: bool
 ) -> None:
     """Add a stretch of the ``count`` rows whose addresses are listed in ``rows``."""
     target, first, whole = (
@@ -29,7 +29,7 @@ def _add_rows(
     for i in range(start, whole, 4 * LANES):  # Four chains of additions hide each other's latency.
         j, k, m, n = i + LANES, i + 2 * LANES, i + 3 * LANES, i + 4 * LANES
         a, b, c, d = load(first, i, j), load(first, j, k), load(first, k, m), load(first, m, n)
-        for term in range(count if is_far else 0):
+        for term in range(count if prefetches else 0):
             for line in range(i * like.itemsize, n * like.itemsize, CACHE_LINE):
                 prefetch(rows[term] + line + _AHEAD // 2)
         for term in range(1, count):
@@ -63,6 +63,7 @@ def add_arrays(crew: Crew, arrays: int, sums: int, count: int, like: np.ndarray)
         stack_ints(_GROUP),
         first_task(crew),
     )
+    prefetches = like.itemsize == 2 and crew[1] > 8  # Conversions keep the CPU from running ahead by itself.
     while task >= 0:
         terms = (length_of(arrays) - 1) // sums
         for piece in range(*share(crew, task, sums * blocks)):
@@ -83,7 +84,7 @@ def add_arrays(crew: Crew, arrays: int, sums: int, count: int, like: np.ndarray)
                         listed,
                         start,
                         min(start + _BLOCK, count),
-                        crew[1] > 8,
+                        prefetches,
                         streams and is_last,
                     )
                     rows[0], listed = out, 1

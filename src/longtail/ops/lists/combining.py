@@ -87,41 +87,39 @@ def _batch(op: str, name: str, lists: Any) -> np.ndarray:
 
 def add_lists(lists: list[Any], add_n: Add) -> TensorList:
     """``add_n`` on lists. An element that is unset in all of them stays unset."""
-    op, spec = "add_n", lists[0].spec
+    op, spec, stores, are_full = "add_n", lists[0].spec, [], True
     for i, each in enumerate(lists):
-        if not isinstance(each, TensorList):
+        if type(each) is not TensorList:
             raise TypeError(f"{op}: inputs[{i}] must be a TensorList like the others, got {describe(each)}.")
         if each.spec is not spec and each.spec != spec:
             shape = merged(op, f"inputs[{i}]", spec.shape, each.spec.shape)
             spec = spec.joined(op, f"inputs[{i}]", each.spec).shaped(shape)
-    if (spec.is_nested or spec.library.name == "jax") and any(map(_is_traced, lists)):
+        stores.append(each.store.known(op))
+        are_full &= is_full(each.spec.shape)
+    backend, is_nested = spec.library, spec.is_nested
+    if (is_nested or backend.name == "jax") and any(map(_is_traced, lists)):
         return lists[0].buffer(op).added([each.buffer(op) for each in lists[1:]], add_n).as_list()
-    spec, stores = spec if spec.cap is None else spec.capped(None), [each.known(op) for each in lists]
+    spec, length = spec if spec.cap is None else spec.capped(None), stores[0].length
     for i, store in enumerate(stores):
-        if store.length != stores[0].length:
-            raise ValueError(
-                f"{op}: inputs[{i}] must have {stores[0].length:,} elements, got {store.length:,}."
-            )
-    if not spec.is_nested:
-        check_kernel(op, "inputs[0]", spec.library, spec.dtype)
-        if stores[0].length and all(is_full(each.spec.shape) for each in lists):
-            total = _sum_of_whole(spec.library, stores, add_n)
-            if total is not None:
-                return made(spec, rows_of(spec.library, spec.library.keep(total, is_new=True)))
-    sums = (
-        _sum_of_set(spec, terms, add_n)
-        for terms in zip(*(store.items(spec.library) for store in stores), strict=True)
-    )
-    return made(spec, elements_of(sums))
-
-
-def _sum_of_whole(backend: Backend, stores: list[Any], add_n: Add) -> Any:
-    """The stacked sum in one call, or None if an element is unset."""
-    if not any(store.is_written for store in stores):
-        return add_n([store.whole() for store in stores])
+        if store.length != length:
+            raise ValueError(f"{op}: inputs[{i}] must have {length:,} elements, got {store.length:,}.")
+    if not is_nested:
+        check_kernel(op, "inputs[0]", backend, spec.dtype)
+        if length and are_full and (total := _sum_of_whole(backend, stores, add_n)) is not None:
+            return made(spec, rows_of(backend, backend.keep(total, is_new=True)))
     columns = [store.items(backend) for store in stores]
-    if any(map(Elements.has_unset, stores, columns)):
-        return None
+    return made(spec, elements_of(_sum_of_set(spec, terms, add_n) for terms in zip(*columns, strict=True)))
+
+
+def _sum_of_whole(backend: Backend, stores: list[Elements], add_n: Add) -> Any:
+    """The stacked sum in one call, or None if an element is unset."""
+    if not stores[0].is_written and not any(store.is_written for store in stores):
+        return add_n([store.whole() for store in stores])
+    columns = []
+    for store in stores:
+        columns.append(store.items(backend))
+        if store.has_unset(columns[-1]):
+            return None
     return backend.add_stacked(columns, add_n)
 
 

@@ -92,9 +92,9 @@ class Elements:
         return Elements(root, self.shift, length, self.may_have_unset, self.base, self.is_written)
 
     def _leaves(self) -> Node:
-        nodes = self.root
-        for _ in range(0, self.shift, _BITS):
-            nodes = tuple(chain.from_iterable(nodes))
+        nodes, shift = self.root, self.shift
+        while shift:
+            nodes, shift = tuple(chain.from_iterable(nodes)), shift - _BITS
         return nodes
 
 
@@ -119,6 +119,8 @@ def _cut(node: Node, shift: int, length: int) -> Node:
 
 def _repeated(item: Any, length: int) -> tuple[Node, int, int]:
     """The root, shift and length of a tree that holds one item throughout. Equal branches are shared."""
+    if length <= _WIDTH:
+        return (item,) * length, 0, length
     root, shift = (item,) * _WIDTH, 0
     while length > _WIDTH << shift:
         root, shift = (root,) * _WIDTH, shift + _BITS

@@ -37,9 +37,11 @@ def sparse_apply(
         flags = array.flags
         if not flags.writeable:
             raise ValueError(f"{op}: {STATE_NAMES[i]} must be writable, got a read-only array.")
-        if np.shares_memory(array, state[i - 1]) or (not flags.c_contiguous and _repeats_itself(array)):
+        if _overlap(array, state[i - 1], np.shares_memory) or (
+            not flags.c_contiguous and _repeats_itself(array)
+        ):
             raise shared_memory(op, i)
-        if np.may_share_memory(grad, array):
+        if _overlap(grad, array, np.may_share_memory):
             grad = grad.copy()
         is_contiguous &= flags.c_contiguous
     if not len(indices):
@@ -59,6 +61,10 @@ def sparse_apply(
             for array, copy in zip(state, copies, strict=True):
                 array[rows] = copy
     return *state, True
+
+
+def _overlap(first: np.ndarray, second: np.ndarray, test: Any) -> bool:
+    return first is second if first.base is None and second.base is None else test(first, second)
 
 
 def _repeats_itself(array: np.ndarray) -> bool:
