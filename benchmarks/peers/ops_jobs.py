@@ -105,6 +105,7 @@ def parse(**more):
 
 def time_jobs(options, prepare):
     """Print the seconds of each job. ``prepare(op, inputs)`` returns the call to time, or None."""
+    time.sleep(1)  # Thread pools spin for a while after their libraries load.
     results = {}
     for name, (op, *makers) in JOBS.items():
         for size, make in zip(("small", "large"), makers, strict=True):

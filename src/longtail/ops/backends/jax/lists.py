@@ -111,13 +111,13 @@ class Buffer:
 
     def extended(self, op: str, other: "Buffer") -> "Buffer":
         merged(op, "input_b", self.array.shape[1:], other.array.shape[1:])
-        array = self.array if self.is_capped else jnp.concatenate([self.array, jnp.zeros_like(other.array)])
-        places = self.position + jnp.arange(len(other.array))
-        end = self.position + other.position
-        position = jnp.where(other.position < 0, other.position, jnp.where(end > len(array), _OVERFLOW, end))
-        return self._next(
-            array.at[places].set(_first_rows(other.array, other.position), mode="drop"), position
+        roomy = jnp.concatenate([self.array, jnp.zeros_like(other.array)])
+        roomy = lax.dynamic_update_slice_in_dim(
+            roomy, _first_rows(other.array, other.position), self.position, 0
         )
+        array, end = roomy[: len(self.array)] if self.is_capped else roomy, self.position + other.position
+        position = jnp.where(other.position < 0, other.position, jnp.where(end > len(array), _OVERFLOW, end))
+        return self._next(array, position)
 
     def added(self, others: list["Buffer"], add_n: Callable[[list[Any]], Any]) -> "Buffer":
         position = self.position
