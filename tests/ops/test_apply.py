@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -184,3 +186,28 @@ def test_a_negative_accumulator_gives_nan_and_not_a_huge_step(backend):
 def test_a_traced_16_bit_setting_is_checked():
     step = jax.jit(lambda x, lr: ops.sparse_apply_ftrl(x, x, x, x, [0], lr).applied)
     assert [bool(step(jnp.ones(1), jnp.float16(lr))) for lr in (0, 1, np.inf)] == [False, True, False]
+
+
+FORKING = """
+import os, signal, threading, numpy as np
+from longtail import ops
+var, accum, ones, rows = np.zeros((50, 8)), np.zeros((50, 8)), np.ones((20_000, 8)), np.arange(20_000) % 50
+def step():
+    ops.sparse_apply_adagrad(var, accum, ones, rows, lr=0)
+def forever():
+    while True:
+        step()
+step()
+threading.Thread(target=forever, daemon=True).start()
+for _ in range(20):
+    if not os.fork():
+        signal.alarm(60)
+        step()
+        os._exit(int((accum != accum[0, 0]).any()))
+    assert os.wait()[1] == 0
+os._exit(0)
+"""
+
+
+def test_a_child_forked_during_steps_gets_whole_arrays_and_can_step():
+    subprocess.run([sys.executable, "-c", FORKING], check=True, timeout=200)
