@@ -36,9 +36,9 @@ for size in ("small", "large"):
     print_header(f"Job, {size}", "TensorFlow", *ours)
     for job in [job for job in theirs["0"][0] if job.endswith(size)]:
         peer = min(microseconds(rounds, job) for rounds in theirs.values())  # With or without oneDNN.
-        times = [microseconds(rounds, job) for rounds in ours.values()]
+        times = [job in rounds[0] and microseconds(rounds, job) for rounds in ours.values()]
         digits = 1 if size == "small" else 0
-        cells = [f"{time:,.{digits}f} ({peer / time:.1f}x)" for time in times]
+        cells = [f"{time:,.{digits}f} ({peer / time:.1f}x)" if time else "-" for time in times]
         print_row(job.removesuffix(f" {size}"), f"{peer:,.{digits}f}", *cells)
 
 # For scale: how fast all cores together read an array that no cache holds.

@@ -68,6 +68,7 @@ JOBS = {
     "sparse_fill_empty_rows_grad": ("fill_grad", _sparse(256), _sparse(1_000_000)),
     "sparse_apply_adagrad": ("adagrad", _step(128), _step(250_000)),
     "sparse_apply_ftrl": ("ftrl", _step(128), _step(250_000)),
+    "kv_sparse_apply_ftrl": ("kv_ftrl", _step(128), _step(250_000)),
     "embedding_lookup_sparse": ("lookup", _lookup(256), _lookup(1_000_000)),
     "safe_embedding_lookup_sparse": ("safe_lookup", _lookup(256), _lookup(1_000_000)),
     "TensorList: push_back all, stack": ("push", _list(32, 64), _list(1000, 4096)),

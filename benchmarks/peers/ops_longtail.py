@@ -3,9 +3,9 @@
 import functools
 
 import numpy as np
-from ops_jobs import FTRL, parse, time_jobs
+from ops_jobs import DIM, FTRL, parse, time_jobs
 
-from longtail import ops
+from longtail import GroupFtrl, Table, ops
 
 options = parse(backend=["numpy", "torch", "jax"])
 IS_JAX = options.backend == "jax"
@@ -47,7 +47,15 @@ def sparse_job(op, inputs):
     )
 
 
+def table_job(inputs):
+    table = Table(DIM, GroupFtrl())
+    table.assign(np.arange(len(inputs["state"][0])), inputs["state"][0])
+    return functools.partial(ops.kv_sparse_apply_ftrl, table, inputs["grad"], inputs["indices"], **FTRL)
+
+
 def step_job(op, inputs):
+    if op == "kv_ftrl":
+        return table_job(inputs) if options.backend == "numpy" else None
     state = [put(array) for array in inputs["state"][: 2 + (op == "ftrl")]]
     grad, indices = put(inputs["grad"]), put(inputs["indices"])
     apply, settings = (

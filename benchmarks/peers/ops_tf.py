@@ -35,6 +35,7 @@ def sparse_job(op, inputs):
 
 
 def step_job(op, inputs):
+    op = op.removeprefix("kv_")  # TensorFlow has no table. Its dense op is the nearest thing.
     state = [tf.Variable(array) for array in inputs["state"]]
     given = {
         name: tf.constant(value) for name, value in (FTRL if op == "ftrl" else {"lr": FTRL["lr"]}).items()

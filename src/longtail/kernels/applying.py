@@ -84,12 +84,8 @@ def _choose_step(state: State, settings: Any, row: int, g: Any, dim: int) -> Cal
 def apply_rows(
     crew: Crew, state: State, grad: np.ndarray, indices: np.ndarray, settings: tuple[float, ...]
 ) -> None:
-    dim, size, picked, task = (
-        grad.shape[1],
-        grad.shape[1] * grad.itemsize,
-        stack_ints(_BLOCK),
-        first_task(crew),
-    )
+    dim, size = grad.shape[1], grad.shape[1] * grad.itemsize
+    picked, task = stack_ints(_BLOCK), first_task(crew)
     ahead = max(rows_ahead(size // FLOAT) // len(state), 2)
     while task >= 0:
         for start in range(0, len(indices), _BLOCK):

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +12,8 @@ from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
+
+from longtail.kernels.forking import hold_across_forks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -64,9 +65,4 @@ def on_first_compile(callback: Callable[[], None]) -> None:
     event.register("numba:compile", Listener())
 
 
-if hasattr(os, "register_at_fork"):  # A child forked in mid-compilation would inherit a held lock.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
+hold_across_forks(global_compiler_lock)

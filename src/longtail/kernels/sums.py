@@ -21,11 +21,8 @@ def _add_rows(
     like: np.ndarray, out: int, rows: Any, count: int, start: int, end: int, prefetches: bool, streams: bool
 ) -> None:
     """Add a stretch of the ``count`` rows whose addresses are listed in ``rows``."""
-    target, first, whole = (
-        pointer_like(like, out),
-        pointer_like(like, rows[0]),
-        end - (end - start) % (4 * LANES),
-    )
+    target, first = pointer_like(like, out), pointer_like(like, rows[0])
+    whole = end - (end - start) % (4 * LANES)
     for i in range(start, whole, 4 * LANES):  # Four chains of additions hide each other's latency.
         j, k, m, n = i + LANES, i + 2 * LANES, i + 3 * LANES, i + 4 * LANES
         a, b, c, d = load(first, i, j), load(first, j, k), load(first, k, m), load(first, m, n)
@@ -57,36 +54,20 @@ def add_arrays(crew: Crew, arrays: int, sums: int, count: int, like: np.ndarray)
     """
     if crew[2] and not all_contiguous(arrays):
         return False
-    blocks, size, rows, task = (
-        -(-count // _BLOCK),
-        count * like.itemsize,
-        stack_ints(_GROUP),
-        first_task(crew),
-    )
+    blocks, size = -(-count // _BLOCK), count * like.itemsize
+    rows, task = stack_ints(_GROUP), first_task(crew)
     prefetches = like.itemsize == 2 and crew[1] > 8  # Conversions keep the CPU from running ahead by itself.
     while task >= 0:
         terms = (length_of(arrays) - 1) // sums
         for piece in range(*share(crew, task, sums * blocks)):
             row, start, listed = piece // blocks, piece % blocks * _BLOCK, 0
-            out = data_of(arrays, sums * terms) + row * size
+            out, end = data_of(arrays, sums * terms) + row * size, min(start + _BLOCK, count)
             streams = sums * size * (terms + 1) >= _STREAM_FROM and out % CACHE_LINE == 0
             for term in range(terms):
-                rows[listed], listed, is_last = (
-                    data_of(arrays, term * sums + row),
-                    listed + 1,
-                    term == terms - 1,
-                )
+                rows[listed] = data_of(arrays, term * sums + row)
+                listed, is_last = listed + 1, term == terms - 1
                 if is_last or listed == _GROUP:
-                    _add_rows(
-                        like,
-                        out,
-                        rows,
-                        listed,
-                        start,
-                        min(start + _BLOCK, count),
-                        prefetches,
-                        streams and is_last,
-                    )
+                    _add_rows(like, out, rows, listed, start, end, prefetches, streams and is_last)
                     rows[0], listed = out, 1
         task = next_task(crew)
     return True

@@ -23,6 +23,7 @@ class Lookup(NamedTuple):
     combiner: str
     max_norm: float
     is_safe: bool
+    drops_weights: bool  # Those that are not above 0.
     default_id: int | None
 
 
@@ -148,7 +149,9 @@ def _look_up(
         )
     if count == 0 and len(ids):
         raise wrong_shape(op, "params", params, "have rows to look up")
-    how = Lookup(shape[:-1] if is_safe else shape[:1], row, combiner, max_norm, is_safe, default_id)
+    sizes = shape[:-1] if is_safe else shape[:1]
+    drops_weights = is_safe and combiner != "sum" and weights is not None
+    how = Lookup(sizes, row, combiner, max_norm, is_safe, drops_weights, default_id)
     if not whole(op, "the number of rows in dense_shape", math.prod(how.sizes)) and len(ids):
         raise wrong_shape(op, "indices", indices, f"be empty, as dense_shape is {shape}")
     if grad:
@@ -157,7 +160,6 @@ def _look_up(
             raise wrong_shape(op, "grad", grad[0], how.sizes + row)
     result = kernel(params, indices, ids, weights, how, *grad)
     if result is None:
-        drops_weights = is_safe and combiner != "sum" and weights is not None
         kept = backend.host(weights) > 0 if drops_weights else True
         _explain(op, backend.host(indices), backend.host(ids), kept, how, count)
     return result

@@ -20,6 +20,12 @@ _MOST_PARTS = 256
 _NO_POSITIONS, _NO_SCALES, _NO_ADDRESSES = (np.empty(0, kind) for kind in (np.uint32, np.float32, np.int64))
 
 
+def _tally(plan: writing.Plan) -> tuple[int, int]:
+    """How many ids are new, and how many parts refused a gradient."""
+    totals = list(map(sum, zip(*plan[0].tolist(), strict=True)))
+    return totals[writing.NEW], totals[writing.REFUSED]
+
+
 class Store:
     """Records, and the index that finds them."""
 
@@ -76,7 +82,7 @@ class Store:
     ) -> bool:
         """Take one step, or return False with nothing changed if a gradient is not safe to apply."""
         plan, _ = self._plan(ids, (grads, sources, scales), summing=True)
-        *_, new, refused = map(sum, zip(*plan[0].tolist(), strict=True))
+        new, refused = _tally(plan)
         if not refused:
             self._write(writing.apply_gradients, plan, new, self.layout.fresh(), rule)
         return not refused
@@ -86,14 +92,15 @@ class Store:
     ) -> bool:
         """``update`` by a rule that is not the optimizer's: see ``raw_ftrl``. Only sums are checked."""
         plan, work = self._plan(ids, (grads, _NO_POSITIONS, _NO_SCALES), summing=summing)
-        *_, new, refused = map(sum, zip(*plan[0].tolist(), strict=True))
+        new, refused = _tally(plan)
         if not refused:
-            self._write(raw_ftrl.apply, plan, new, self.layout.fresh_under(rule), rule, grads, work, scale)
+            fresh = self.layout.fresh_under(rule) if new else self.layout.fresh()
+            self._write(raw_ftrl.apply, plan, new, fresh, rule, grads, work, scale)
         return not refused
 
     def assign(self, rule: Any, ids: np.ndarray, values: np.ndarray) -> None:
         plan, _ = self._plan(ids, (values, _NO_POSITIONS, _NO_SCALES), summing=False)
-        new = sum(plan[0][:, writing.NEW].tolist())
+        new, _ = _tally(plan)
         self._write(writing.assign_values, plan, new, self.layout.fresh(), rule, values)
 
     def remove(self, ids: np.ndarray) -> int:

@@ -111,7 +111,7 @@ def look_up(xp: Portable, params: Any, indices: Any, ids: Any, weights: Any, how
     kept = ids >= 0 if how.is_safe else ids == ids
     if not how.is_safe:
         valid = valid & (bags[1:] >= bags[:-1]).all()
-    elif weights is not None and how.combiner != "sum":
+    elif how.drops_weights:
         kept = kept & (weights > 0)
     valid = valid & (inside(ids, len(params)) | ~kept).all()
     if xp.is_differentiated(matrix):  # Else a frequent id's gradient would be summed in 16 bits.

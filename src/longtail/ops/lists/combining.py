@@ -76,13 +76,12 @@ def push_back_batch(input_handles: Any, tensor: Any) -> np.ndarray:
 
 
 def _batch(op: str, name: str, lists: Any) -> np.ndarray:
-    batch = (
-        np.asarray(lists, object) if isinstance(lists, TensorList | list | tuple | np.ndarray) else [lists]
-    )
-    for each in np.ravel(batch) if isinstance(batch, np.ndarray) else batch:
+    is_batch = isinstance(lists, TensorList | list | tuple | np.ndarray)
+    batch = np.asarray(lists, object) if is_batch else np.fromiter([lists], object)
+    for each in batch.flat:
         if not isinstance(each, TensorList):
             raise TypeError(f"{op}: {name} must be a TensorList or a batch of them, got {describe(each)}.")
-    return np.asarray(batch)
+    return batch
 
 
 def add_lists(lists: list[Any], add_n: Add) -> TensorList:

@@ -10,7 +10,7 @@ from longtail.ops import dtypes
 from longtail.ops.backends.base import describe
 from longtail.ops.checks import check_inside, flag, is_traced, whole, wholes, wrong_shape
 from longtail.ops.lists import reading
-from longtail.ops.lists.spec import MOST_ELEMENTS, AnyList, Shape, Spec, merged
+from longtail.ops.lists.spec import MOST_ELEMENTS, AnyList, Shape, Spec, is_full, merged
 from longtail.ops.lists.stores import Elements, elements_of, rows_of, unset
 from longtail.ops.registry import backend_of, load, select
 
@@ -199,7 +199,7 @@ class TensorList(AnyList):
         if store is None or (type(index) is not int and is_traced(index)):
             return self.buffer(op).taken(op, "index", index, 0)
         item = store.item(_index(op, index, store.length))
-        if item is None and (shape is None or -1 in shape):
+        if item is None and not is_full(shape):
             shape = reading.common_shape(op, self.spec, shape, store.runs())
         return self._read(op, item, shape)
 

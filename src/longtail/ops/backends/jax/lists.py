@@ -198,10 +198,10 @@ def _fill_row(array: Any, row: Any, index: Any) -> Any:
 @_fill_row.defjvp
 def _fill_row_tangent(primals: Any, tangents: Any) -> Any:
     """The old row is a constant, so this can add. The gradient of overwriting would copy the whole buffer."""
-    is_float = tangents[0].dtype != jax.dtypes.float0
-    return _fill_row(*primals), tangents[0].at[primals[2]].add(
-        tangents[1], mode="clip"
-    ) if is_float else tangents[0]
+    array, row, _ = tangents
+    if array.dtype != jax.dtypes.float0:
+        array = array.at[primals[2]].add(row, mode="clip")
+    return _fill_row(*primals), array
 
 
 def _first_rows(array: Any, count: Any, rest: Any = None) -> Any:

@@ -1,12 +1,12 @@
 """Optimizer steps on NumPy arrays, in place."""
 
-import os
 import threading
 from typing import Any
 
 import numpy as np
 
 from longtail.kernels import applying
+from longtail.kernels.forking import hold_across_forks
 from longtail.kernels.threads import get_num_threads, run_tasks
 from longtail.ops.apply import STATE_NAMES, shared_memory
 from longtail.ops.backends.numpy.arrays import BYTES_PER_TASK, as_matrix
@@ -17,10 +17,7 @@ _ROWS_PER_TASK = 4096
 
 # One lock for all arrays, as two may be views of the same memory. A large step uses every core anyway.
 STEPPING = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=STEPPING.acquire, after_in_parent=STEPPING.release, after_in_child=STEPPING.release
-    )
+hold_across_forks(STEPPING)
 
 
 @register("numpy", FLOATS, "sparse_apply_ftrl", "sparse_apply_adagrad")

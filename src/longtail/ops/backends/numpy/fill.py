@@ -26,17 +26,16 @@ def fill_empty_rows(
     matrix, values = indices if indices.ndim == 2 else indices[:, None], values.ravel()
     if dtype in HALVES:
         values, default = as_bits(values), as_bits(default)
-    room = (
-        entries + rows if capacity is None else max(entries + rows, capacity)
-    )  # What stays unused is not touched.
+    room = max(entries + rows, capacity or 0)  # What stays unused is not touched.
     out_indices, out_values = np.empty((room, len(shape)), INT64), np.empty(room, values.dtype)
-    empty, reverse, starts = np.zeros(rows, BOOL), np.empty(entries, INT64), np.zeros(rows + 1, INT64)
-    arguments = (matrix, values, default, shape, starts, out_indices, out_values, empty, reverse)
-    count = (
-        run_tasks(filling.fill_alone, 1, *arguments)
-        if entries < _ENTRIES_PER_TASK
-        else _fill_on_threads(*arguments)
-    )
+    empty, reverse = np.zeros(rows, BOOL), np.empty(entries, INT64)
+    outputs = (out_indices, out_values, empty, reverse)
+    if entries < _ENTRIES_PER_TASK:
+        count = run_tasks(
+            filling.fill_alone, 1, matrix, values, default, shape, np.zeros(rows + 1, INT64), *outputs
+        )
+    else:
+        count = _fill_on_threads(matrix, values, default, shape, *outputs)
     if count == filling.OUTSIDE:
         return None
     end = count if capacity is None else max(count, capacity)
@@ -46,12 +45,13 @@ def fill_empty_rows(
     return out_indices[:end] if indices.ndim == 2 else out_indices[:end, 0], out_values, empty, reverse, count
 
 
-def _fill_on_threads(indices: Any, values: Any, default: Any, shape: Any, starts: Any, *outputs: Any) -> int:
+def _fill_on_threads(indices: Any, values: Any, default: Any, shape: Any, *outputs: Any) -> int:
     tasks = 1 + len(values) // _ENTRIES_PER_TASK
     tallies = np.empty(tasks, INT64)
     used = run_tasks(filling.survey, tasks, indices, shape, tallies)
     if used == filling.UNSORTED:
-        count = filling.count_rows(indices, starts[:-1], *outputs[2:])
+        starts = np.zeros(shape[0], INT64)
+        count = filling.count_rows(indices, starts, *outputs[2:])
         run_tasks(filling.fill_unsorted, tasks, indices, values, default, shape, starts, *outputs)
         return count
     if used == filling.OUTSIDE:

@@ -46,7 +46,7 @@ def look_up(
     """The pooled rows or, with ``grad``, the gradients. A negative ``id_limit`` admits every id."""
     working, count, dim = dtypes.working(dtype), math.prod(how.sizes), math.prod(how.row)
     scales = np.empty(0, working) if weights is None else weights.ravel()
-    drops = (how.is_safe and id_limit >= 0, how.is_safe and how.combiner != "sum" and weights is not None)
+    drops = (how.is_safe and id_limit >= 0, how.drops_weights)
     entries, offsets = (indices, np.array(how.sizes, INT64), ids, scales, *drops), np.zeros(count + 1, INT64)
     used = bagging.count_bags(entries, id_limit, not how.is_safe, int(how.default_id is not None), offsets)
     if used == bagging.OUTSIDE:

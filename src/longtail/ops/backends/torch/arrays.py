@@ -19,6 +19,11 @@ def as_signed(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view(SIGNED[tensor.dtype]) if tensor.dtype in SIGNED else tensor
 
 
+def viewed_like(signed: torch.Tensor, original: torch.Tensor) -> torch.Tensor:
+    """Undo ``as_signed``."""
+    return signed if signed.dtype == original.dtype else signed.view(original.dtype)
+
+
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     """On the CPU this shares the tensor's memory, unless that is lazily conjugated or negated."""
     if tensor.dtype is torch.bfloat16:
@@ -118,11 +123,7 @@ class TorchBackend(Portable):
         return torch.arange(count, dtype=like.dtype, device=like.device)
 
     def take(self, array: Any, positions: Any) -> Any:
-        return (
-            as_signed(array).index_select(0, positions).view(array.dtype)
-            if array.dtype in SIGNED
-            else array.index_select(0, positions)
-        )
+        return viewed_like(as_signed(array).index_select(0, positions), array)
 
     def put(self, array: Any, positions: Any, rows: Any) -> Any:
         return array.index_put((positions,), rows)

@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 from longtail.ops.apply import shared_memory
 from longtail.ops.backends import numpy as on_numpy
 from longtail.ops.backends import portable
-from longtail.ops.backends.torch.arrays import BACKEND, SIGNED, as_signed, from_numpy, to_numpy
+from longtail.ops.backends.torch.arrays import BACKEND, SIGNED, as_signed, from_numpy, to_numpy, viewed_like
 from longtail.ops.dtypes import BOOL, FLOATS, NUMBERS
 from longtail.ops.lookup import LOOKUPS, Lookup
 from longtail.ops.registry import register
@@ -81,12 +81,8 @@ def add_n(tensors: list[Any]) -> Any:
     if count == 1:
         return first.clone()
     if first.dtype in SIGNED:
-        return add_n(list(map(as_signed, tensors))).view(first.dtype)
+        return viewed_like(add_n(list(map(as_signed, tensors))), first)
     return functools.reduce(operator.add, tensors)
-
-
-def _like(signed: Any, original: Any) -> Any:
-    return signed if signed.dtype == original.dtype else signed.view(original.dtype)
 
 
 @register("torch", FLOATS, "l2_loss")
@@ -123,7 +119,7 @@ def fill_empty_rows(
         is_valid = _is_valid(valid, op)
         if torch.compiler.is_compiling():
             torch._assert_async(count <= capacity, f"{op}: capacity is below the number of entries.")
-    return (out_indices, _like(out_values, values), empty, reverse, count) if is_valid else None
+    return (out_indices, viewed_like(out_values, values), empty, reverse, count) if is_valid else None
 
 
 @register("torch", NUMBERS, "sparse_fill_empty_rows_grad", "ragged_fill_empty_rows_grad")
@@ -132,7 +128,7 @@ def fill_empty_rows_grad(reverse: Any, grads: Any) -> Any:
         result = on_numpy.fill.fill_empty_rows_grad(_indices(reverse), to_numpy(grads))
         return result and tuple(map(from_numpy, result))
     result, valid = portable.fill_empty_rows_grad(BACKEND, reverse, as_signed(grads))
-    return [_like(each, grads) for each in result] if _is_valid(valid, "fill_empty_rows_grad") else None
+    return [viewed_like(each, grads) for each in result] if _is_valid(valid, "fill_empty_rows_grad") else None
 
 
 @register("torch", FLOATS, *LOOKUPS)
