@@ -14,6 +14,7 @@ LAYERS = [
     {"ops", "optimizers", "initializers"},
     {"table"},
     {"data", "checkpoint"},
+    {"torch", "jax"},
     {"models"},
     {"training"},
     {"cli", "__main__"},

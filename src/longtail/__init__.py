@@ -18,7 +18,9 @@ _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in nam
 __all__ = list(_MODULE_OF)
 
 if TYPE_CHECKING:
+    from longtail import jax as jax
     from longtail import ops as ops
+    from longtail import torch as torch
     from longtail.data.keys import hash_ids as hash_ids
     from longtail.errors import *  # noqa: F403
     from longtail.initializers import *  # noqa: F403
@@ -29,8 +31,8 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return importlib.import_module("longtail.ops")
+    if name in ("ops", "jax", "torch"):
+        return importlib.import_module(f"longtail.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'longtail' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"longtail.{_MODULE_OF[name]}"), name)

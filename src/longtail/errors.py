@@ -1,5 +1,8 @@
 """Failures that a user can fix. The command line prints these as one line, without a traceback."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class LongtailError(ValueError):
     """A setting, a file or a saved model cannot be used as given."""
@@ -11,3 +14,18 @@ class DataError(LongtailError):
 
 class CheckpointError(LongtailError):
     """A checkpoint is missing, damaged, too new, or not of the kind asked for."""
+
+
+class MissingExtra(LongtailError, ImportError):
+    """A library that is optional is not installed."""
+
+
+@contextlib.contextmanager
+def needing_extra(extra: str, user: str) -> Iterator[None]:
+    """Around imports of the libraries that ``extra`` installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtra(
+            f"{user} needs {error.name}, which is not installed. Run: pip install 'longtail[{extra}]'"
+        ) from None

@@ -1,7 +1,5 @@
 """One value, one key, whichever format or type the value arrives in."""
 
-import secrets
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +7,7 @@ import pyarrow as pa
 
 from longtail._arrow import bytes_to_arrow, exported, to_mask, to_numpy
 from longtail.kernels import text
-from longtail.kernels.grouping import SEEN_PER_ID, number_each_row
 from longtail.kernels.text import INTEGER, MISSING, MISSING_KEY, TEXT
-
-_SALT = secrets.randbits(63)
 
 
 class BadValue(ValueError):
@@ -103,22 +98,6 @@ def keys_and_forms(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
 def column_keys(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     """``keys_and_forms`` for a table of one column."""
     return keys_and_forms(pa.table([column], names=["values"]))
-
-
-def number_keys(pieces: Sequence[np.ndarray], numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Number the distinct keys in each row of matrices that stand side by side.
-
-    Return those of each row in turn, and where each row's start.
-    """
-    rows, columns = len(pieces[0]), numbers.shape[1]
-    distinct, seen = np.empty(rows * columns, np.int64), np.empty(SEEN_PER_ID * columns, np.uint32)
-    pieces = [
-        piece if piece.strides[1] == piece.itemsize else np.ascontiguousarray(piece) for piece in pieces
-    ]
-    layouts = np.array([(piece.ctypes.data, piece.strides[0], piece.shape[1]) for piece in pieces], np.int64)
-    starts = np.zeros(rows + 1, np.int64)
-    number_each_row(layouts, _SALT, seen, numbers, distinct, starts)
-    return distinct[: starts[-1]].copy(), starts
 
 
 def _integer_keys(array: pa.Array, keys: np.ndarray, forms: np.ndarray) -> None:

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from longtail.data.keys import BadValue, as_text, column_keys, number_keys, shown
+from longtail.data.keys import BadValue, as_text, column_keys, shown
 from longtail.data.numbers import strict_numbers
 from longtail.errors import LongtailError
+from longtail.table.distinct import number_keys
 
 _POSITIVE_WORDS = ("1", "true", "yes", "t", "y")
 _MISSING = ("", "nan", "null")

@@ -8,7 +8,8 @@ import numpy as np
 
 from longtail.kernels.hashing import mix
 from longtail.kernels.jit import inline, kernel
-from longtail.kernels.memory import address_of, copy_bytes
+from longtail.kernels.memory import address_of, copy_bytes, row_of
+from longtail.kernels.vectors import add_row
 
 CHUNK = 8192  # Ids dealt by one task.
 SEEN_PER_ID = 3  # Entries of scratch space for `number_distinct`, which uses at least half of them.
@@ -97,3 +98,12 @@ def number_each_row(
             copy_bytes(address_of(distinct) + 8 * end, address + row * stride, 8 * width)
             end += width
         starts[row + 1] = starts[row] + number_distinct(distinct[starts[row] : end], salt, seen, numbers[row])
+
+
+@kernel
+def sum_repeats(
+    grads: np.ndarray, sources: np.ndarray, scales: np.ndarray, numbers: np.ndarray, sums: np.ndarray
+) -> None:
+    """Add row ``sources[i]`` of ``grads``, times ``scales[i]``, to row ``numbers[i]`` of ``sums``."""
+    for i in range(len(numbers)):
+        add_row(row_of(sums, numbers[i]), row_of(grads, sources[i]), scales[i], sums.shape[1])

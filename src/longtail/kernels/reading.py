@@ -58,3 +58,12 @@ def touch(crew: Crew, pages: np.ndarray) -> None:
     while task >= 0:
         ints_at(pages[task])[0] = 0
         task = next_task(crew)
+
+
+@kernel
+def copy_floats(crew: Crew, target: np.ndarray, source: np.ndarray) -> None:
+    task = first_task(crew)
+    while task >= 0:
+        start, end = share(crew, task, len(source))
+        copy_row(address_of(target[start:]), address_of(source[start:]), end - start)
+        task = next_task(crew)

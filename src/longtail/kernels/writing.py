@@ -198,3 +198,8 @@ def assign_values(
             copy_row(records[i], sources[i], width)
             align_record(rule, records[i], fresh[3])
         task = next_task(crew)
+
+
+@kernel
+def sum_of_squares(grads: np.ndarray) -> float:
+    return dot_rows(address_of(grads), address_of(grads), grads.size)

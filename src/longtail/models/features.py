@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longtail.data.batches import Batch, joined
-from longtail.data.keys import number_keys
 from longtail.data.schema import BOTH, ID, NUMBER, Schema
 from longtail.kernels.numbers import find_bins, standardize
 from longtail.kernels.text import cross
+from longtail.table.distinct import number_keys
 
 
 class Feature(NamedTuple):

@@ -129,7 +129,8 @@ class Table:
     def update(self, ids: ArrayLike, grads: ArrayLike) -> None:
         """Take one optimizer step. The gradients of a repeated id are summed first."""
         keys = as_ids(ids)
-        self._step(keys.ravel(), as_floats("grads", grads, (*keys.shape, self.dim)).reshape(-1, self.dim))
+        gradient = as_floats("grads", grads, (*keys.shape, self.dim))
+        self.take_step(keys.ravel(), gradient.reshape(-1, self.dim))
 
     def assign(self, ids: ArrayLike, rows: ArrayLike, slots: Mapping[str, ArrayLike] | None = None) -> None:
         """Set rows, and with ``slots`` all their optimizer state. Of a repeated id, the last row stays.
@@ -165,6 +166,8 @@ class Table:
         [[2.0], [0.0], [3.0]]
         """
         bags = as_bags(ids, offsets, weights, combiner)
+        if _are_singles(bags):
+            return self._read(bags[0], self.dim)
         out = empty_rows(len(bags[1]) - 1, self.dim)
         with self.locks.rows:
             self.store.read_bags(pooling.pool, bags, math.inf, out)
@@ -182,9 +185,7 @@ class Table:
         """Take one optimizer step, given the gradient of what ``lookup_pooled`` returned."""
         bags = as_bags(ids, offsets, weights, combiner)
         gradient = as_finite("grads", grads, (len(bags[1]) - 1, self.dim))
-        sources, scales = np.empty(len(bags[0]), np.uint32), np.empty(len(bags[0]), np.float32)
-        pooling.spread_bags(bags, sources, scales)
-        self._step(bags[0], gradient, sources, scales)
+        self.take_step(bags[0], gradient, *shares_of(bags))
 
     def pooled_weight_grads(
         self,
@@ -216,7 +217,7 @@ class Table:
 
         return load_table(path)
 
-    # What follows serves checkpoints and models, which move whole records: the weights, then each slot.
+    # What follows serves checkpoints, models and adapters. A record is the weights, then each slot.
 
     def describe(self) -> dict[str, Any]:
         """Everything but the records, as JSON."""
@@ -230,9 +231,9 @@ class Table:
         }
 
     @staticmethod
-    def from_description(saved: dict[str, Any]) -> "Table":
+    def from_description(saved: dict[str, Any], optimizer: Optimizer | None = None) -> "Table":
         """An empty table with room for the records of the one described."""
-        optimizer = from_json(OPTIMIZERS, saved["optimizer"])
+        optimizer = optimizer or from_json(OPTIMIZERS, saved["optimizer"])
         initializer = from_json(INITIALIZERS, saved["initializer"])
         table = Table(saved["dim"], optimizer, initializer=initializer, seed=saved["seed"])
         table.store.step = saved["step"]
@@ -242,10 +243,26 @@ class Table:
     def read_records(self, ids: np.ndarray) -> np.ndarray:
         return self._read(ids, self.store.layout.width)
 
+    def read_into(self, ids: np.ndarray, out: np.ndarray) -> None:
+        """Fill a contiguous float32 matrix with each id's weights, or its record if it is that wide."""
+        with self.locks.rows:
+            self.store.read(ids, out)
+
     def write_records(self, ids: np.ndarray, records: np.ndarray) -> None:
         records = as_floats("records", records, (len(ids), self.store.layout.width))
         with self.locks.changes, self.locks.rows:
             self.store.assign(None, ids, records)
+
+    def take_step(self, ids: np.ndarray, grads: np.ndarray, *shares: np.ndarray) -> None:
+        """``update`` on checked arrays. ``shares`` are those of ``shares_of``, if ``grads`` are of bags."""
+        with self.locks.changes, self.locks.rows:
+            if not self.store.update(self._optimizer.rule(self.step + 1), ids, grads, *shares):
+                raise unsafe_gradients(grads)
+
+    def take_over(self, other: "Table") -> None:
+        """Become ``other``, which has this table's own optimizer and is not used again."""
+        with self.locks.changes, self.locks.rows:
+            self.store, self._initializer, self._seed = other.store, other._initializer, other._seed
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self.locks.changes:
@@ -254,19 +271,30 @@ class Table:
 
     def _read(self, ids: np.ndarray, width: int) -> np.ndarray:
         out = empty_rows(ids.size, width)
-        with self.locks.rows:
-            self.store.read(ids.ravel(), out)
+        self.read_into(ids.ravel(), out)
         return out.reshape(*ids.shape, width)
 
-    def _step(self, ids: np.ndarray, grads: np.ndarray, *bags: np.ndarray) -> None:
-        with self.locks.changes, self.locks.rows:
-            if self.store.update(self._optimizer.rule(self.step + 1), ids, grads, *bags):
-                return
-        worst = np.abs(grads).max()
-        raise ValueError(
-            f"grads must be finite, and each id's sum below {MAX_GRADIENT_NORM:g} in norm, got {worst:g}. "
-            "The table is unchanged. Lower the learning rate or clip the gradients."
-        )
+
+def _are_singles(bags: pooling.Bags) -> bool:
+    """Whether each bag is one id with no weight, as is usual where bags hold every feature of a model."""
+    ids, offsets, weights, _ = bags
+    return len(offsets) == len(ids) + 1 and not len(weights) and bool((offsets[1:] > offsets[:-1]).all())
+
+
+def shares_of(bags: pooling.Bags) -> tuple[np.ndarray, ...]:
+    """Each id's bag, and its share of that bag's gradient; or nothing, if each bag is one id."""
+    if _are_singles(bags):
+        return ()
+    sources, scales = np.empty(len(bags[0]), np.uint32), np.empty(len(bags[0]), np.float32)
+    pooling.spread_bags(bags, sources, scales)
+    return sources, scales
+
+
+def unsafe_gradients(grads: np.ndarray) -> ValueError:
+    return ValueError(
+        f"grads must be finite, and each id's sum below {MAX_GRADIENT_NORM:g} in norm, got "
+        f"{np.abs(grads).max():g}. The table is unchanged. Lower the learning rate or clip the gradients."
+    )
 
 
 def _whole(name: str, value: int, low: int, high: int) -> int:

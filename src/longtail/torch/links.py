@@ -1,0 +1,156 @@
+"""The parameter that stands for a table among a model's others.
+
+Autograd reaches the table through it. Its ``grad`` stands for the table's gradients, so that PyTorch's own
+``zero_grad``, ``clip_grad_norm_`` and ``GradScaler`` need no twins here.
+"""
+
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from longtail.table import Table
+from longtail.table.pending import Pending
+
+_links: "weakref.WeakValueDictionary[int, Link]" = weakref.WeakValueDictionary()
+_registry = threading.Lock()
+
+
+class Waiting(Pending):
+    """A table's gradients between ``backward`` and ``step``."""
+
+    has_optimizer = False
+    exchange: Callable[[], None] | None = None  # Joins the gradients of all ranks, if there are several.
+
+    def clear(self) -> None:
+        super().clear()
+        self.is_exchanged = self.is_unscaled = False
+        self.is_due = False  # A dense optimizer that lists the link has stepped, and the table has not.
+        self.is_zeroed = False  # And has zeroed its gradients. They serve a step that follows at once.
+
+
+class Link(torch.nn.Parameter):
+    """One number, which stays 0. A table has one link, however many modules use it."""
+
+    waiting: Waiting
+
+    def record(self, ids: np.ndarray, grads: np.ndarray, *shares: np.ndarray) -> None:
+        waiting = self.waiting
+        with waiting.table.locks.changes:
+            if waiting.is_due and not waiting.has_optimizer:
+                waiting.clear()
+                raise RuntimeError(
+                    "An optimizer took a step, but only longtail.torch.Optimizer(model) can train a table. "
+                    "Step one beside it, or freeze the table's modules with requires_grad_(False)."
+                )
+            if waiting.is_zeroed:
+                waiting.clear()
+            waiting.add(ids, grads, *shares)
+            waiting.is_due = waiting.is_exchanged = waiting.is_unscaled = False
+
+    @property
+    @torch.compiler.disable
+    def grad(self) -> torch.Tensor | None:
+        if (self.waiting and not self.waiting.is_zeroed) or (self.waiting.exchange and self.requires_grad):
+            with unset_fake_temporarily():  # The compiler looks at every parameter's grad.
+                gradient = torch.zeros(1, dtype=self.dtype, device=self.device).as_subclass(_Gradient)
+            gradient.link = self
+            return gradient
+        return None
+
+    @grad.setter
+    @torch.compiler.disable
+    def grad(self, value: torch.Tensor | None) -> None:
+        if value is None and self.waiting.is_due:
+            self.waiting.is_zeroed = True
+        elif value is None:
+            self.waiting.clear()
+        elif getattr(value, "link", None) is not self:
+            raise TypeError("A table's grad cannot be replaced. Change it in place, as in grad.mul_(0.5).")
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return _copied, (self.waiting.table, self.data, self.requires_grad)
+
+    __deepcopy__ = None  # type: ignore[assignment]  # So that `deepcopy` goes by `__reduce_ex__`.
+
+
+def link_of(table: Table) -> Link:
+    with _registry:
+        link = _links.get(id(table))
+        if link is None:
+            with torch.inference_mode(False):
+                link = _links[id(table)] = Link(torch.zeros(1))
+            link.waiting = Waiting(table)
+        return link
+
+
+def link_at(handle: torch.Tensor) -> Link:
+    """The link of the table whose ``id`` a tensor holds. A compiled graph can pass nothing else."""
+    return _links[int(handle)]
+
+
+def _copied(table: Table, data: torch.Tensor, requires_grad: bool) -> Link:
+    link = link_of(table)
+    link.data, link.requires_grad = data, requires_grad
+    return link
+
+
+def _note_step(optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
+    for group in optimizer.param_groups:
+        for each in group["params"]:
+            if isinstance(each, Link) and each.waiting:
+                each.waiting.is_due = True
+
+
+register_optimizer_step_post_hook(_note_step)
+
+_UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"
+_READS = {"norm", "linalg_norm", "linalg_vector_norm", "_foreach_norm", "isfinite", "isnan", "isinf"}
+_SCALINGS = {"mul_", "div_", "__imul__", "__itruediv__", "__idiv__", "_foreach_mul_", "_foreach_div_"}
+_CLAMPS = {"clamp_", "clip_", "nan_to_num_", "_foreach_clamp_min_", "_foreach_clamp_max_"}
+
+
+class _Gradient(torch.Tensor):
+    """Norms, scaling and clamping act on each id's summed gradient. To all else this is a single 0."""
+
+    link: Link
+
+    @classmethod
+    @torch.compiler.disable
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name == "detach" or func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
+            return args[0]
+        if name == "all_reduce":
+            raise TypeError("longtail.torch.Optimizer averages a table's gradients over the ranks by itself.")
+        given = args[0] if args and isinstance(args[0], list | tuple) else args[:1]
+        links = [each.link for each in given if isinstance(each, _Gradient)]
+        with torch._C.DisableTorchFunctionSubclass():
+            if name in ("zero_", "_foreach_zero_"):
+                for link in links:
+                    link.grad = None
+            if not links or name not in {_UNSCALE, *_READS, *_SCALINGS, *_CLAMPS}:
+                return func(*args, **kwargs)
+            sums = [each._sums(name) if isinstance(each, _Gradient) else each for each in given]
+            moved = [own.to(each.device) for own, each in zip(sums, given, strict=True)]
+            result = func(moved if given is args[0] else moved[0], *args[1:], **kwargs)
+            for own, changed in zip(sums, moved, strict=True):
+                if changed is not own and name not in _READS:
+                    own.copy_(changed)
+            return args[0] if result is moved[0] else result
+
+    def _sums(self, name: str) -> torch.Tensor:
+        waiting = self.link.waiting
+        if waiting.exchange:
+            waiting.exchange()
+        if not waiting or not len(waiting.merged()[0]):
+            return torch.zeros(1)  # An empty tensor has no largest value.
+        sums = torch.from_numpy(waiting.merged()[1])
+        if name == _UNSCALE:  # A dense optimizer may list the link too, and be unscaled in its turn.
+            sums, waiting.is_unscaled = sums.clone() if waiting.is_unscaled else sums, True
+        return sums
