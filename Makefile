@@ -18,15 +18,17 @@ test: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/pytest $(ARGS)
 
-# Installs about 3 GB of peers and writes 2 GB of rows, all in .peers.
-bench: .venv/has-dev .peers/has-peers
+# Installs about 6 GB of peers and writes 3 GB of rows, all in .peers.
+bench: .venv/has-dev .peers/has-peers .peers/has-tfra
 	$(BIN)/python benchmarks/table_step.py
 	$(BIN)/python benchmarks/train_text.py
+	$(BIN)/python benchmarks/train_deep.py
 	$(BIN)/python benchmarks/ops.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/startup.py
 ifdef LONGTAIL_DATA
 	$(BIN)/python benchmarks/quality.py
+	$(BIN)/python benchmarks/deep_quality.py
 endif
 
 $(BIN)/pip:
@@ -43,4 +45,10 @@ $(BIN)/pip:
 .peers/has-peers: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .peers
 	.peers/bin/pip install --quiet --requirement $<
+	touch $@
+
+# TFRA needs an older TensorFlow, and Python 3.11.
+.peers/has-tfra: benchmarks/peers/requirements-tfra.txt
+	$(PYTHON) -m venv .peers/tfra
+	.peers/tfra/bin/pip install --quiet --requirement $<
 	touch $@

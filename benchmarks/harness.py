@@ -32,8 +32,8 @@ def run_json(*command, **environment):
     return json.loads(run(*command, **environment)[0].stdout.splitlines()[-1])
 
 
-def run_peer(script, *arguments):
-    return run_json(PEERS / "bin/python", HERE / "peers" / script, *arguments, GLIBC_TUNABLES=PEER_TUNING)
+def run_peer(script, *arguments, folder=PEERS):
+    return run_json(folder / "bin/python", HERE / "peers" / script, *arguments, GLIBC_TUNABLES=PEER_TUNING)
 
 
 def compared(ours, theirs, unit):

@@ -18,12 +18,18 @@ for dim in options.dims:
     for optimizer in options.opts:
         arguments = ["--opt", optimizer, "--dim", dim, "--seconds", 2]
         ours, theirs = [], []
+        adapted = {through: [] for through in ("EmbeddingBag", "Embedding", "jax") if optimizer == "adagrad"}
         for _ in range(options.rounds):
             theirs.append(run_peer(PEER_SCRIPTS[optimizer], *arguments))
-            ours.append(run_json(sys.executable, HERE / "peers/table_longtail.py", *arguments))
+            for through, results in (adapted | {"numpy": ours}).items():
+                script = HERE / "peers/table_longtail.py"
+                results.append(run_json(sys.executable, script, *arguments, "--through", through))
         figures = {optimizer: "ids_per_s"} | (
             {"adagrad, first pass": "first_pass_ids_per_s"} if optimizer == "adagrad" else {}
         )
         for title, figure in figures.items():
             sides = ([result[figure] for result in side] for side in (ours, theirs))
             print_row(title, dim, theirs[0]["peer"], *compared(*sides, 1e6))
+        for through, results in adapted.items():
+            sides = ([result["ids_per_s"] for result in side] for side in (results, theirs))
+            print_row(f"{optimizer} through {through}", dim, theirs[0]["peer"], *compared(*sides, 1e6))

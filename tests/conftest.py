@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 import longtail as lt
 from longtail.cli import main
+from longtail.training.progress import Keeper
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -62,6 +64,26 @@ def refused(cli):
         assert last.startswith("Error: ")
         assert not any("Error" in text or "Traceback" in text for text in earlier)
         return last
+
+    return run
+
+
+@pytest.fixture
+def interrupted(cli, monkeypatch):
+    """Runs a command line that gets a signal after some blocks."""
+
+    def run(line, blocks, number=signal.SIGINT):
+        real, seen = Keeper.between_blocks, []
+
+        def between_blocks(keeper, progress):
+            seen.append(progress)
+            if len(seen) == blocks:
+                signal.raise_signal(number)
+            real(keeper, progress)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Keeper, "between_blocks", between_blocks)
+            assert "--resume" in cli(line, code=130).err
 
     return run
 

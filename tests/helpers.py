@@ -30,7 +30,9 @@ def contents(table):
 
 
 def model_contents(folder):
-    return {name: contents(table) for name, table in checkpoint.load(Path(folder), "model").tables.items()}
+    state = checkpoint.load(Path(folder), "model")
+    vectors = {name: vector.tobytes() for name, vector in state.vectors.items()}
+    return {name: contents(table) for name, table in state.tables.items()} | vectors
 
 
 def files_in(folder):

@@ -3,6 +3,10 @@
 import gzip
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 
 class DataSet(NamedTuple):
     file: str
@@ -38,3 +42,32 @@ def write_split(name, data, folder):
     for part, rows in (("train", train), ("test", test)):
         (folder / f"{part}.csv").write_text("\n".join([*header, *rows, ""]))
     return folder / "train.csv", folder / "test.csv"
+
+
+def write_movie_histories(data, folder):
+    """The first four fifths in time, and the last."""
+    rows = pq.read_table(data / "movielens-small/liked_with_history.parquet").drop_columns("timestamp")
+    rows = rows.rename_columns({"movie_id": "item", "hist_movie_ids": "history"})
+    return write_parquet(folder, rows[: len(rows) * 4 // 5], rows[len(rows) * 4 // 5 :])
+
+
+def write_beauty(data, folder):
+    """Each review after a user's first, and beside it an item that the user never reviewed.
+
+    A user's last review is for testing. Negatives are drawn evenly from all items.
+    """
+    users = [list(map(int, line.split()[1:])) for line in read_lines(data / "amazon-beauty/sequences.txt.gz")]
+    draws, count, parts = np.random.default_rng(0), max(map(max, users)), ([], [])
+    for items in users:
+        for at in range(1, len(items)):
+            while (other := int(draws.integers(1, count + 1))) in items:
+                pass
+            for label, item in ((1, items[at]), (0, other)):
+                parts[at == len(items) - 1].append({"label": label, "item": item, "history": items[:at]})
+    return write_parquet(folder, *map(pa.Table.from_pylist, parts))
+
+
+def write_parquet(folder, train, test):
+    for part, rows in (("train", train), ("test", test)):
+        pq.write_table(rows, folder / f"{part}.parquet")
+    return folder / "train.parquet", folder / "test.parquet"

@@ -60,10 +60,29 @@ def test_the_wheel_runs_the_demo_where_no_cache_can_be_written(tmp_path):
     assert "Compiling" in done.stderr and "best possible AUC" in done.stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tables.md", "docs/ops.md", "docs/lists.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", *(f"docs/{name}.md" for name in ("tables", "ops", "lists", "pytorch", "jax", "models"))],
+)
 def test_the_python_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     samples, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
     for sample in samples:
         exec(sample, names)
     assert samples and ("table" not in names or len(names["table"]) > 0)
+
+
+@pytest.mark.parametrize(
+    ("absent", "extra", "code"),
+    [
+        ("torch", "torch", "import longtail.torch"),
+        ("jax", "jax", "import longtail.jax"),
+        ("optax", "jax", "from longtail.cli import main; main()"),
+    ],
+)
+def test_a_missing_library_names_its_extra(absent, extra, code, tmp_path):
+    (tmp_path / "rows.csv").write_text("label,a\n0,x\n1,y\n")
+    code = f"import sys; sys.modules[{absent!r}] = None; {code}"
+    arguments = [sys.executable, "-c", code, "train", "rows.csv", "--model", "fm"]
+    done = subprocess.run(arguments, capture_output=True, text=True, cwd=tmp_path)
+    assert done.returncode == 1 and f"pip install 'longtail[{extra}]'" in done.stderr.splitlines()[-1]

@@ -9,30 +9,9 @@ import pytest
 from helpers import clicks, files_in, model_contents, part, write_csv
 
 from longtail.checkpoint import folder as folders
-from longtail.training.progress import Keeper
 
 ROWS = clicks(5000)
 UNFINISHED = Path("model/longtail-unfinished")
-
-
-@pytest.fixture
-def interrupted(cli, monkeypatch):
-    """Runs a command line that gets a signal after some blocks."""
-
-    def run(line, blocks, number=signal.SIGINT):
-        real, seen = Keeper.between_blocks, []
-
-        def between_blocks(keeper, progress):
-            seen.append(progress)
-            if len(seen) == blocks:
-                signal.raise_signal(number)
-            real(keeper, progress)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Keeper, "between_blocks", between_blocks)
-            assert "--resume" in cli(line, code=130).err
-
-    return run
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from longtail.data.batches import Batch
 from longtail.data.labels import Classes
 from longtail.data.schema import Column, Scale, Schema
 from longtail.models.features import make_block
-from longtail.models.linear import Linear
+from longtail.models.linear import Linear, linear_tables
 from longtail.training.rates import even_bounds
 
 ROWS = clicks(3000)
@@ -38,8 +38,8 @@ def test_the_linear_model_takes_the_steps_that_its_tables_would(name):
     schema = Schema([], True, "label", Classes(), None, columns, [], label_mean=0.5)
     keys, numbers = rng.integers(0, 40, (1, 200)), rng.normal(0, 3, (1, 200))
     labels, weights = rng.integers(0, 2, 200).astype(np.float32), rng.uniform(0.5, 2, 200)
-    model = Linear.untrained(schema, [OPTIMIZERS[name]() for _ in range(3)])
-    batch = Batch(keys, numbers, labels, weights)
+    model = Linear(schema, linear_tables(schema, OPTIMIZERS[name]))
+    batch = Batch(keys, numbers, labels, weights, [])
     scores = [
         model.learn(make_block(schema, [rows]), even_bounds(100, 20)) for rows in (batch[:100], batch[100:])
     ]

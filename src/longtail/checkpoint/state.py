@@ -24,7 +24,7 @@ class State:
     kind: str  # "table", "model" or "unfinished run"
     tables: dict[str, Table]
     details: dict[str, Any] = field(default_factory=dict)  # Any JSON.
-    vectors: dict[str, np.ndarray] = field(default_factory=dict)  # Of float64.
+    vectors: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def save(state: State, folder: Path) -> None:
@@ -51,10 +51,7 @@ def load(folder: Path, kind: str) -> State:
             raise CheckpointError(f"{folder} holds a saved {manifest['kind']}, not a {kind}.")
         batches = {name: _read_batches(file) for name, file in files.items()}
         tables = {saved["name"]: _read_table(saved, batches[saved["file"]]) for saved in manifest["tables"]}
-        vectors = {
-            name: to_numpy(next(_read_batches(files[file]))["value"], np.float64)
-            for name, file in manifest["vectors"].items()
-        }
+        vectors = {name: _read_vector(files[file]) for name, file in manifest["vectors"].items()}
         return State(kind, tables, manifest["details"], vectors)
 
 
@@ -116,6 +113,11 @@ def _write_vector(vector: np.ndarray, file: BinaryIO) -> None:
         file, batch.schema, options=pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
     ) as writer:
         writer.write_batch(batch)
+
+
+def _read_vector(file: BinaryIO) -> np.ndarray:
+    values = next(_read_batches(file))["value"]
+    return to_numpy(values, np.float32 if values.type == pa.float32() else np.float64)
 
 
 def _read_batches(file: BinaryIO) -> Iterator[pa.RecordBatch]:

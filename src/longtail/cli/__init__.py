@@ -11,6 +11,7 @@ from longtail.errors import LongtailError
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Unused here, and its threads spin at start-up.
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Or it would claim the memory of a GPU that goes unused.
     gc.set_threshold(200_000)  # Collecting among the imports would take a tenth of a second.
     try:
         app(prog_name="longtail")

@@ -11,6 +11,7 @@ import longtail
 from longtail.cli.terminal import metric_lines, say, show, show_json, summary_lines
 
 _PATH = click.Path(path_type=Path, readable=False)
+_SEPARATORS = {"space": " ", "tab": "\t", "\\t": "\t"}
 
 
 def _split(text: str) -> list[str]:
@@ -38,6 +39,21 @@ def _one_character(context: click.Context, option: click.Parameter, given: str |
     return given
 
 
+def _pair_option(name: str, parameter: str, between: str, metavar: str, help: str) -> Any:
+    def parse(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[Any] | None:
+        pairs = [text.partition(between)[::2] for text in given]
+        if not all(map(all, pairs)):
+            raise click.BadParameter(f"must be {metavar}, got {' '.join(given)!r}.")
+        words = _SEPARATORS if between == "=" else {}
+        return [[first, words.get(second.lower(), second)] for first, second in pairs] or None
+
+    return click.option(name, parameter, help=help, metavar=metavar, multiple=True, callback=parse)
+
+
+def _widths(context: click.Context, option: click.Parameter, given: str | None) -> list[int] | None:
+    return None if given is None else [click.INT(width, option, context) for width in _split(given)]
+
+
 def _data(command: Any) -> Any:
     """The files, and how to read those that are text."""
     quotes = click.option("--no-quotes", is_flag=True, help='In text files, " is a letter like any other.')
@@ -48,6 +64,14 @@ def _data(command: Any) -> Any:
 
 
 _model = click.argument("model", type=_PATH)
+_function = click.option("--model", "function", metavar="FILE.py:NAME", help="Your own model's function.")
+_lists = _pair_option(
+    "--list",
+    "lists",
+    "=",
+    "COLUMN=SEPARATOR",
+    "Text that is a list, as in 'genres=|' or tags=space. Repeatable.",
+)
 _positive = _list_option("--positive", "Label values of the positive class.")
 _negative = _list_option("--negative", "Label values of the negative class.")
 _threads = _number_option("--threads", "Default: all cores.", click.IntRange(1, 1024))
@@ -79,13 +103,26 @@ def app() -> None:
 @_list_option("--categorical", "Columns to read as ids only.")
 @_list_option("--numeric", "Columns to read as numbers only.")
 @_list_option("--cross", "Learn a weight for each combination of these columns. Repeatable.", nested=True)
-@click.option("--model", metavar="NAME", help="lr (the default): logistic or linear regression.")
+@_lists
+@_pair_option(
+    "--history", "history", ":", "LIST:ITEM", "Past items, oldest first, and the candidate. Repeatable."
+)
+@_number_option("--history-length", "How many of the latest items count. Default: 50.", int)
+@click.option(
+    "--model",
+    metavar="NAME",
+    help="lr (the default), fm, wdl, deepfm, dcnv2, dlrm, din, dien, or your own FILE.py:FUNCTION.",
+)
+@_number_option("--dim", "The width of embeddings. Default: 16.", int)
+@click.option("--hidden", metavar="N,N,...", callback=_widths, help="The MLP's layers. Default: 256,128,64.")
 @click.option(
     "--optimizer",
     metavar="NAME",
     help="ftrl (the default), group-ftrl, adagrad, rowwise-adagrad, adagrad-decay, adam, adamw or sgd.",
 )
-@_number_option("--lr", "Learning rate. Default: chosen from the data.")
+@_number_option("--lr", "Learning rate of lr's weights, or of embeddings. Default: chosen from the data.")
+@_number_option("--dense-lr", "Adam's rate for dense layers. Default: 0.001.")
+@_number_option("--dense-l2", "The L2 penalty on dense layers. Default: 0.")
 @_number_option("--l1", "FTRL's L1 penalty, which zeroes weights. Default: 0.")
 @_number_option("--l2", "FTRL's L2 penalty. Default: chosen from the data.")
 @_number_option("--l2-shrinkage", "FTRL's L2 penalty at each step. Default: 0.")
@@ -93,7 +130,7 @@ def app() -> None:
 @_number_option("--epochs", "Default: as many as help a small file, and 1 for a large one.", int)
 @_number_option("--batch-size", "Rows in a step. Default: from 8 to 2048, by the amount of data.", int)
 @click.option("--valid", type=_PATH, multiple=True, metavar="DATA", help="Rows to tune on and report on.")
-@_number_option("--seed", "For shuffling. Default: 0.", int)
+@_number_option("--seed", "For shuffling and first weights. Default: 0.", int)
 @click.option("--resume", is_flag=True, help="Go on from the model or the unfinished run in --out.")
 @click.option("--overwrite", is_flag=True, help="Replace the model in --out, on success.")
 @_number_option("--save-every", "Seconds between saves of the progress. Default: 60.", default=60.0)
@@ -143,6 +180,8 @@ def train(
 @app.command()
 @_model
 @_data
+@_lists
+@_function
 @_positive
 @_negative
 @_threads
@@ -152,6 +191,8 @@ def evaluate(
     data: tuple[Path, ...],
     delimiter: str | None,
     no_quotes: bool,
+    lists: list[list[str]] | None,
+    function: str | None,
     positive: list[str] | None,
     negative: list[str] | None,
     threads: int | None,
@@ -164,7 +205,8 @@ def evaluate(
     from longtail.training.trained import Trained
 
     with reporting(threads) as reporter:
-        loaded = Trained.load(model).model
+        loaded = Trained.load(model, function).model
+        structure.add_separators(loaded.schema, lists)
         structure.add_classes(loaded.schema, positive, negative)
         metrics = scoring.evaluate(loaded, data, Dialect(delimiter, not no_quotes), reporter)
     _show_result(f"The model in {model}", metrics, as_json)
@@ -173,6 +215,8 @@ def evaluate(
 @app.command()
 @_model
 @_data
+@_lists
+@_function
 @click.option("--out", type=_PATH, metavar="FILE", help="Write here instead of to standard output.")
 @_threads
 def predict(
@@ -180,6 +224,8 @@ def predict(
     data: tuple[Path, ...],
     delimiter: str | None,
     no_quotes: bool,
+    lists: list[list[str]] | None,
+    function: str | None,
     out: Path | None,
     threads: int | None,
 ) -> None:
@@ -188,11 +234,12 @@ def predict(
     from longtail.cli.reporter import reporting
     from longtail.data.files import Files
     from longtail.data.source import Dialect
-    from longtail.training import scoring
+    from longtail.training import scoring, structure
     from longtail.training.trained import Trained
 
     with reporting(threads, bar=out is not None or not sys.stdout.isatty()) as reporter:
-        loaded = Trained.load(model).model
+        loaded = Trained.load(model, function).model
+        structure.add_separators(loaded.schema, lists)
         files = Files(data, loaded.schema.expected(Dialect(delimiter, not no_quotes)))
         protected = [*files.paths, *model.glob("longtail-*")]
         write_predictions(scoring.predict(loaded, files, reporter), out, protected)
@@ -209,7 +256,7 @@ def inspect(model: Path, top: int, as_json: bool) -> None:
     from longtail.training.trained import Trained
 
     with reporting(bar=False):
-        summary = summarize(Trained.load(model), top)
+        summary = summarize(Trained.load(model, runs=False), top)
     if as_json:
         show_json(summary)
     else:

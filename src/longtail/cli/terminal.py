@@ -50,13 +50,19 @@ def schema_lines(schema: dict[str, Any]) -> list[str]:
     rows = {"label": [label], "weight": [schema["weight"]] if schema["weight"] else []}
     for name, kind in schema["columns"].items():
         rows.setdefault(kind, []).append(name)
+    rows["history"] = [f"{name} of {item}" for name, item in schema["histories"].items()]
     rows |= {"cross": [" & ".join(columns) for columns in schema["crosses"]], "ignored": schema["ignored"]}
     return ["Schema", *aligned([row for row in rows.items() if row[1]])]
 
 
 def summary_lines(summary: dict[str, Any]) -> list[str]:
     settings = [
-        (name, " to ".join(map(cell, value)) if name in ("lr", "l2") and isinstance(value, list) else value)
+        (
+            name,
+            " to ".join(map(cell, value))
+            if name.endswith(("lr", "l2")) and isinstance(value, list)
+            else value,
+        )
         for name, value in summary["settings"].items()
     ]
     features = [tuple(feature.values()) for feature in summary["features"]]
@@ -80,5 +86,5 @@ def summary_lines(summary: dict[str, Any]) -> list[str]:
                 ]
             ),
         ),
-        *("", "Strongest weights", *aligned(strongest)),
+        *("", f"Strongest {summary['ranked']}", *aligned(strongest)),
     ]

@@ -11,8 +11,10 @@ import pyarrow as pa
 from longtail.data.files import Piece
 from longtail.data.keys import BadValue, keys_and_forms, shown
 from longtail.data.labels import read_targets, read_weights
+from longtail.data.lists import read_lists
 from longtail.data.numbers import check_finite, numbers_from_keys, strict_numbers
-from longtail.data.schema import BOTH, ID, NUMBER, Schema
+from longtail.data.ragged import Ragged
+from longtail.data.schema import BOTH, ID, LIST, NUMBER, Schema
 from longtail.kernels.text import MISSING_KEY
 
 _ARRAYS = ("keys", "numbers", "labels", "weights")
@@ -33,6 +35,7 @@ class Batch:
     numbers: np.ndarray  # For those of kind BOTH, then NUMBER. NaN is missing.
     labels: np.ndarray
     weights: np.ndarray
+    lists: list[Ragged]  # The keys of each column of kind LIST.
     share: float = 0.0  # How much of the input has been read.
     texts: dict[str, Texts] = field(default_factory=dict)  # By column.
 
@@ -40,9 +43,8 @@ class Batch:
         return len(self.labels)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Batch":
-        return dataclasses.replace(
-            self, **{name: getattr(self, name)[..., rows] for name in _ARRAYS}, texts={}
-        )
+        arrays = {name: getattr(self, name)[..., rows] for name in _ARRAYS}
+        return dataclasses.replace(self, **arrays, lists=[each[rows] for each in self.lists], texts={})
 
 
 def joined(batches: Sequence[Batch], name: str) -> np.ndarray:
@@ -84,9 +86,9 @@ def encode_features(schema: Schema, table: pa.Table) -> Batch:
             [numbers, [strict_numbers(name, table[name], _advice(name)) for name in plain]]
         )
     texts = {both[i]: Texts(rows, shown(keyed[i], rows[0])) for i, rows in others.items() if len(rows)}
-    return Batch(
-        keys, numbers, np.zeros(len(table), np.float32), np.ones(len(table), np.float32), texts=texts
-    )
+    lists = [read_lists(column, table[column.name]) for column in schema.of_kind(LIST)]
+    labels, weights = np.zeros(len(table), np.float32), np.ones(len(table), np.float32)
+    return Batch(keys, numbers, labels, weights, lists, texts=texts)
 
 
 def _advice(name: str) -> str:
@@ -106,6 +108,8 @@ def add_targets(schema: Schema, piece: Piece, batch: Batch) -> Batch:
             return batch
         # Spreadsheets save empty rows as a line of bare separators.
         blank = unlabelled & (batch.keys == MISSING_KEY).all(axis=0) & np.isnan(batch.numbers).all(axis=0)
+        for each in batch.lists:
+            blank &= each.lengths == 0
         for name, role, values in (
             (schema.label, "label", batch.labels),
             (schema.weight, "weight", batch.weights),

@@ -30,6 +30,8 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW))
 
 
 class Delimited:
+    lists: frozenset[str] = frozenset()
+
     def __init__(self, path: Path, expected: Expected) -> None:
         self.path = path
         with self._open() as (_, stream):

@@ -13,6 +13,7 @@ from longtail.data.delimited import Delimited
 from longtail.data.keys import BadValue
 from longtail.data.listing import files_in
 from longtail.data.pipeline import in_background, parallel_map
+from longtail.data.schema import LIST, Schema
 from longtail.data.source import BadRow, Chunk, Expected, Source
 from longtail.errors import DataError
 
@@ -62,10 +63,16 @@ class Files:
             )
         self._expected = expected
 
-    def check_columns(self, columns: Sequence[str]) -> None:
+    def check_columns(self, schema: Schema, *, labelled: bool) -> None:
         """Refuse now what reading would refuse only on reaching a later file."""
+        lists = {column.name for column in schema.of_kind(LIST)}
         for path in self.paths:
-            self._positions(self._source(path), columns)
+            source = self._source(path)
+            for name, position in self._positions(source, schema.inputs(labelled=labelled)).items():
+                if source.names.all[position] in source.lists and name not in lists:
+                    raise DataError(
+                        f"{path}, column {name!r}: it holds lists, where single values are needed."
+                    )
 
     def pieces(
         self, columns: Sequence[str], convert: Convert | None = None, keep: Sequence[str] = ()

@@ -1,5 +1,6 @@
 """Inferring a schema from the first rows."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from longtail._arrow import to_arrow
 from longtail.data.keys import BadValue, as_text, column_keys, whole
+from longtail.data.lists import read_lists
 from longtail.data.numbers import MISSING_TEXT, NUMBER_TEXT, read_numbers
 from longtail.data.schema import BOTH, ID, NUMBER, Column, Scale
 
@@ -23,6 +25,11 @@ def sample_column(tables: Sequence[pa.Table], name: str, rows: int) -> pa.Array:
     if len({part.type for part in parts}) > 1:
         parts = [as_text(part) for part in parts]
     return pa.concat_arrays(parts).slice(0, rows)
+
+
+def measure_lists(column: Column, tables: Sequence[pa.Table], rows: int) -> Column:
+    lengths = np.concatenate([read_lists(column, table[column.name]).lengths for table in tables])[:rows]
+    return dataclasses.replace(column, length=max(round(lengths.mean()), 1))
 
 
 def infer_column(name: str, values: pa.Array, kind: str | None = None) -> Column:

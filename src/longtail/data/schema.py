@@ -6,7 +6,7 @@ from typing import Any
 from longtail.data.labels import Classes
 from longtail.data.source import Dialect, Expected
 
-ID, NUMBER, BOTH = "id", "number", "number+id"
+ID, NUMBER, BOTH, LIST = "id", "number", "number+id", "list"
 
 
 @dataclass
@@ -27,6 +27,10 @@ class Column:
     edges: list[float] = field(default_factory=list)  # Where each bin of a number starts.
     scales: list[Scale] = field(default_factory=list)
     has_fractions: bool = False  # If the sample had none, later ones are numbers only, with no key each.
+    separator: str | None = None  # What joins a list's elements, where it comes as text.
+    length: int = 1  # How many values a row of the sample held, on average.
+    item: str | None = None  # If a list is a history, the column whose table it shares,
+    longest: int = 0  # and how many of its last elements count.
 
 
 @dataclass
@@ -45,6 +49,10 @@ class Schema:
     def of_kind(self, *kinds: str) -> list[Column]:
         """The columns of the first kind, then those of the next. Batches hold columns in this order."""
         return [column for kind in kinds for column in self.columns if column.kind == kind]
+
+    @property
+    def values_per_row(self) -> int:
+        return sum(column.length for column in self.columns)
 
     @property
     def targets(self) -> list[str]:

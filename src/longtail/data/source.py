@@ -48,6 +48,7 @@ class BadRow(ValueError):
 class Source(Protocol):
     path: Path
     names: Names
+    lists: frozenset[str]  # The columns that the format itself stores as lists.
     has_header: bool
     first_line: int  # The line of the first row, counted from 1, or 0 in a format without lines.
 

@@ -7,11 +7,12 @@ feature at a time with Newton steps.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from longtail.kernels.jit import inline, kernel
-from longtail.kernels.linear import Inputs, Targets
+from longtail.kernels.linear import Inputs, Targets, keys_of
 
 GUESS = 0.1  # The variance of a feature about which the data says nothing.
 _DOUBT = 2.0  # How far off that may be: the standard deviation of its logarithm.
@@ -69,7 +70,7 @@ def _clear(records: np.ndarray) -> None:
 
 
 @inline
-def _add_row(record: np.ndarray, value: float, slope: float, bend: float) -> None:
+def _add_row(record: np.ndarray, value: Any, slope: float, bend: float) -> None:
     curvature = bend * value * value
     pull = slope * value + curvature * record[_FIT]
     record[_PULL] += pull
@@ -78,12 +79,39 @@ def _add_row(record: np.ndarray, value: float, slope: float, bend: float) -> Non
     record[_CURVATURE_SQUARES] += curvature * curvature
 
 
+@inline
+def _damping(
+    inputs: Inputs, table: int, records: np.ndarray, targets: Targets, scores: np.ndarray, precision: float
+) -> float:
+    """The best share of the keys' steps, by a line search. The rest of them is taken back."""
+    gain = curvature = 0.0
+    for i in range(len(scores)):
+        (used, value), change = keys_of(inputs, table, i), 0.0
+        for key in used:
+            change += value * records[key, _PULL]
+        slope, bend = _slope_and_curvature(targets, scores, i)
+        gain, curvature = gain + slope * change, curvature + bend * change * change
+    for key in range(len(records)):
+        step = records[key, _PULL]
+        gain -= precision * (records[key, _FIT] - step) * step
+        curvature += precision * step * step
+    share = min(max(gain / (curvature + 1e-30), 0.0), 1.0)
+    for key in range(len(records)):
+        records[key, _FIT] -= (1 - share) * records[key, _PULL]
+    return share
+
+
 @kernel
 def fit_variances(
-    inputs: Inputs, targets: Targets, order: np.ndarray, scores: np.ndarray, variances: np.ndarray
+    inputs: Inputs,
+    records: np.ndarray,
+    targets: Targets,
+    order: np.ndarray,
+    scores: np.ndarray,
+    variances: np.ndarray,
 ) -> float:
     """Refine each table's variance, and return that of the noise, which is 1 for the logistic loss."""
-    uses, dense, starts, records = inputs
+    uses, _, dense, starts = inputs
     noise, rows, logistic, terms = 1.0, len(scores), targets[2], records[starts[-2] :]
     for _ in range(_SWEEPS):
         _clear(records)
@@ -95,15 +123,26 @@ def fit_variances(
                 scores[i] += change * dense[term, i]
         variances[-1], determined = _refined(terms, variances[-1], noise), 0.0
         for table in order:
-            own, used = records[starts[table] : starts[table + 1]], uses[table]
+            own = records[starts[table] : starts[table + 1]]
             for i in range(rows):
-                _add_row(own[used[i]], 1.0, *_slope_and_curvature(targets, scores, i))
+                used, value = keys_of(inputs, table, i)
+                slope, bend = _slope_and_curvature(targets, scores, i)
+                for key in used:
+                    _add_row(own[key], value, slope, bend)
             variances[table] = _refined(own, variances[table], noise)
             for key in range(len(own)):
                 determined += own[key, _CURVATURE] / (own[key, _CURVATURE] + noise / variances[table])
                 own[key, _PULL] = _newton_step(own[key], noise / variances[table], logistic)
+            # Keys of one list move at once, and would overshoot together.
+            share = (
+                1.0
+                if table < len(uses)
+                else _damping(inputs, table, own, targets, scores, noise / variances[table])
+            )
             for i in range(rows):
-                scores[i] += own[used[i], _PULL]
+                used, value = keys_of(inputs, table, i)
+                for key in used:
+                    scores[i] += share * value * own[key, _PULL]
         if not logistic:
             squares = 0.0
             for i in range(rows):

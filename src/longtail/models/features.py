@@ -1,4 +1,4 @@
-"""The linear model's view of a batch: which weights each row uses."""
+"""A model's view of a batch: which weights each row uses."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -8,21 +8,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longtail.data.batches import Batch, joined
-from longtail.data.schema import BOTH, ID, NUMBER, Schema
+from longtail.data.ragged import Ragged
+from longtail.data.schema import BOTH, ID, LIST, NUMBER, Schema
+from longtail.kernels.linear import Inputs
 from longtail.kernels.numbers import find_bins, standardize
-from longtail.kernels.text import cross
-from longtail.table.distinct import number_keys
+from longtail.kernels.text import MISSING_KEY, cross
+from longtail.table.distinct import distinct, number_keys
 
 
 class Feature(NamedTuple):
     """One table of the model."""
 
-    role: str  # "values", "cross", "bins" or "slopes"
+    role: str  # "values", "cross", "bins", "list" or "slopes"
     columns: tuple[str, ...]
+    is_embedded: bool = False  # Its rows are embeddings, and not single weights.
 
     @property
     def table_name(self) -> str:
-        return f"{self.role}:{list(self.columns)}"
+        return f"{'embedded ' * self.is_embedded}{self.role}:{list(self.columns)}"
 
 
 SLOPES = Feature("slopes", ())
@@ -33,6 +36,7 @@ def sparse_features(schema: Schema) -> list[Feature]:
         *(Feature("values", (column.name,)) for column in schema.of_kind(BOTH, ID)),
         *(Feature("cross", tuple(columns)) for columns in schema.crosses),
         *(Feature("bins", (column.name,)) for column in schema.of_kind(BOTH, NUMBER)),
+        *(Feature("list", (column.name,)) for column in schema.of_kind(LIST)),
     ]
 
 
@@ -43,6 +47,7 @@ class Block:
     keys: np.ndarray  # The distinct keys of each sparse feature in turn, and last of the dense terms.
     starts: np.ndarray  # Where each feature's keys start, and then their end.
     uses: np.ndarray  # [feature, row]: which of the feature's keys the row has.
+    bags: Ragged  # The same for lists: all rows of the first such feature, then of the next. None is empty.
     dense: np.ndarray  # [term, row]: 1 for the intercept, then each standardized number.
     labels: np.ndarray
     weights: np.ndarray
@@ -54,14 +59,26 @@ class Block:
     @property
     def terms(self) -> int:
         """How many weights add up to a row's score."""
-        return len(self.uses) + len(self.dense)
+        return len(self.uses) + len(self.dense) + len(self.bags.values) // len(self)
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.uses, (self.bags.values, self.bags.offsets), self.dense, self.starts
+
+    def uses_of(self, feature: int) -> np.ndarray:
+        """Which of a sparse feature's keys each row has, or each row's list."""
+        if feature < len(self.uses):
+            return self.uses[feature]
+        first = (feature - len(self.uses)) * len(self)
+        return self.bags[first : first + len(self)].values
 
     def take(self, rows: np.ndarray) -> "Block":
         arrays: dict[str, Any] = {
             name: np.take(getattr(self, name), rows, axis=-1)
             for name in ("uses", "dense", "labels", "weights")
         }
-        return dataclasses.replace(self, **arrays)
+        firsts = np.arange(0, len(self.bags.offsets) - 1, len(self))
+        return dataclasses.replace(self, **arrays, bags=self.bags[np.add.outer(firsts, rows).ravel()])
 
 
 def bins_of(schema: Schema, numbers: np.ndarray, out: np.ndarray) -> None:
@@ -95,14 +112,32 @@ def make_block(schema: Schema, batches: Sequence[Batch]) -> Block:
         pieces = [with_crosses(schema, joined(batches, "keys"), uses[keyed:])]
     keys, starts = number_keys(pieces, uses)
     dense = _dense_terms(schema, numbers)
-    sizes = [*(len(column.edges) + 2 for column in numeric), len(dense)]  # These have all their keys, always.
+    lists = [
+        _bags(Ragged.joined(each, np.int64)) for each in zip(*(batch.lists for batch in batches), strict=True)
+    ]
+    # Bins and dense terms have all their keys, always.
+    more = [
+        *(np.arange(len(each.edges) + 2) for each in numeric),
+        *(own for own, _ in lists),
+        np.arange(len(dense)),
+    ]
     keys, starts = (
-        np.concatenate([keys, *map(np.arange, sizes)]),
-        np.append(starts, len(keys) + np.cumsum(sizes)),
+        np.concatenate([keys, *more]),
+        np.append(starts, len(keys) + np.cumsum(list(map(len, more)))),
     )
-    return Block(
-        keys, starts, uses, dense, joined(batches, "labels"), joined(batches, "weights"), batches[-1].share
-    )
+    bags = Ragged.joined([own for _, own in lists], np.uint32)
+    targets = joined(batches, "labels"), joined(batches, "weights")
+    return Block(keys, starts, uses, bags, dense, *targets, batches[-1].share)
+
+
+def _bags(lists: Ragged) -> tuple[np.ndarray, Ragged]:
+    """The distinct keys, and each list's places among them. An empty list gets the missing value."""
+    from longtail.ops import ragged_fill_empty_rows  # Slow to load.
+
+    lengths = lists.lengths
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    keys, numbers = distinct(ragged_fill_empty_rows(rows, lists.values, len(lengths), MISSING_KEY).values)
+    return keys, Ragged.from_lengths(numbers, np.maximum(lengths, 1))
 
 
 def _dense_terms(schema: Schema, numbers: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from longtail.kernels import groups
 from longtail.kernels.threads import run_tasks
+from longtail.table.allocation import empty_rows
 from longtail.table.locks import holding
 from longtail.table.table import Table
 
@@ -14,11 +15,14 @@ _IDS_PER_THREAD = 4096
 
 
 class Group:
-    """Tables whose records are equally wide. Table ``t`` gets ``ids[starts[t]:starts[t + 1]]``."""
+    """Tables whose records are equally wide. Table ``t`` gets ``ids[starts[t]:starts[t + 1]]``.
+
+    A group of no tables has no records.
+    """
 
     def __init__(self, tables: Sequence[Table]) -> None:
         self._stores, self._locks = [table.store for table in tables], [table.locks for table in tables]
-        (self._width,) = {store.layout.width for store in self._stores}
+        (self._width,) = {store.layout.width for store in self._stores} or {1}
 
     def read(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
         with holding(self._locks, changes=False):
@@ -37,11 +41,12 @@ class Group:
                 spare = [
                     store.make_room(count) for store, count in zip(self._stores, new.tolist(), strict=True)
                 ]
-                arrays = (ids.copy(), addresses, values, new, np.concatenate(spare))
+                arrays = (ids.copy(), addresses, values, new, np.concatenate([addresses[:0], *spare]))
                 self._run(groups.write_tables, starts, *arrays, steps)
 
     def _read(self, ids: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        values, addresses = np.empty((len(ids), self._width), np.float32), np.empty(len(ids), np.int64)
+        count = int(starts[len(self._stores)])
+        values, addresses = empty_rows(count, self._width), np.empty(count, np.int64)
         new = np.empty(len(self._stores), np.int64)
         self._run(groups.read_tables, starts, ids, addresses, values, new)
         return values, addresses, new
@@ -49,4 +54,5 @@ class Group:
     def _run(self, kernel: groups.Kernel, starts: np.ndarray, ids: np.ndarray, *args: object) -> None:
         handles = np.array([store.handle() for store in self._stores], np.int64)
         width = min(len(handles), 1 + len(ids) // _IDS_PER_THREAD)
-        run_tasks(kernel, len(handles), handles, starts, ids, *args, width=width)
+        if self._stores:
+            run_tasks(kernel, len(handles), handles, starts, ids, *args, width=width)

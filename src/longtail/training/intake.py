@@ -42,7 +42,7 @@ class Intake:
         self.is_small = may_shuffle and files.size <= SMALL_BYTES
         self.sample: list[pa.Table] = []
         self.sample_rows = min(SAMPLE_ROWS, SAMPLE_VALUES // len(schema.columns))
-        files.check_columns(schema.inputs(labelled=True))
+        files.check_columns(schema, labelled=True)
         self._pieces = files.pieces(schema.inputs(labelled=True), self._encode, schema.targets)
 
     def start(self, reporter: Reporter, *, infer: bool) -> Iterator[Batch]:

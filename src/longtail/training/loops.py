@@ -25,10 +25,7 @@ def stream(
             if not progress.epoch:
                 progress.order.add(model.targets(block)[0])
                 progress.order.check(files.name, finished=False)
-            tally.add(
-                block,
-                model.learn(block, streaming_bounds(len(block), trained.rows_seen, settings.batch_size)),
-            )
+            tally.add(block, model.learn(block, streaming_bounds(len(block), trained.rows_seen, settings)))
             progress.row += len(block)
             trained.rows_seen += len(block)
             reporter.progress("Training", (progress.epoch + block.share) / epochs, progress.row, tally.loss)
@@ -44,7 +41,8 @@ def fit_in_memory(progress: Progress, plan: Plan, block: Block, keeper: Keeper, 
         plan.start_epoch(model.optimizers, progress.epoch)
         rows = shuffled(block, trained.settings.seed or 0, model.step)
         tally = Tally(model) if progress.epoch else progress.tally
-        tally.add(rows, model.learn(rows, even_bounds(len(rows), plan.batch_size)))
+        rare = plan.rare if progress.epoch + 1 < plan.epochs else 0
+        tally.add(rows, model.learn(rows, even_bounds(len(rows), plan.batch_size), rare=rare))
         progress.epoch += 1
         trained.rows_seen += len(rows)
         reporter.progress("Training", progress.epoch / plan.epochs, progress.epoch * len(rows), tally.loss)

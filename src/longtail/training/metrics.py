@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from longtail.kernels.metrics import BINS, add_binary
+from longtail.models.base import Model
 from longtail.models.features import Block
-from longtail.models.linear import Linear
 
 Metrics = dict[str, float | None]
 
@@ -16,7 +16,7 @@ _ROWS, _WEIGHT, _LOSS, _LABELS, _PREDICTIONS, _LABEL_SQUARES, _ABSOLUTE = range(
 
 @dataclass
 class Tally:
-    model: Linear
+    model: Model
     sums: np.ndarray = field(default_factory=lambda: np.zeros(7))
     by_score: np.ndarray = field(
         default_factory=lambda: np.zeros(2 * BINS)

@@ -45,15 +45,15 @@ class Progress:
             "order": dataclasses.asdict(self.order),
             "plan": self.plan and dataclasses.asdict(self.plan),
         }
-        state.vectors = {"sums": self.tally.sums, "by_score": self.tally.by_score}
+        state.vectors |= {"sums": self.tally.sums, "by_score": self.tally.by_score}
         checkpoint.save(state, out / UNFINISHED)
 
     @staticmethod
-    def load(out: Path) -> "Progress":
+    def load(out: Path, function: str | None) -> "Progress":
         state = checkpoint.load(out / UNFINISHED, _KIND)
-        trained, saved = Trained.from_state(state), state.details["progress"]
+        trained, saved = Trained.from_state(state, function), state.details["progress"]
         del saved["input"]
-        tally = Tally(trained.model, **{name: vector.copy() for name, vector in state.vectors.items()})
+        tally = Tally(trained.model, state.vectors["sums"].copy(), state.vectors["by_score"].copy())
         parts = {"order": LabelOrder(**saved["order"]), "plan": saved["plan"] and Plan(**saved["plan"])}
         return Progress(trained, tally=tally, **(saved | parts))
 

@@ -41,7 +41,7 @@ def to_blocks(
     schema: Schema, batches: Iterable[Batch], batch_size: int = 1, skip: int = 0
 ) -> Iterator[Block]:
     """Blocks of whole batches. Their size depends on the schema alone, and so does the model."""
-    fitting = _VALUES_PER_BLOCK // (len(schema.columns) + len(schema.crosses))
+    fitting = _VALUES_PER_BLOCK // (schema.values_per_row + len(schema.crosses))
     rows = min(max(1 << fitting.bit_length(), 1024), 65_536)
     groups = regroup(batches, max(rows // batch_size, 1) * batch_size, skip)
     return parallel_map(functools.partial(make_block, schema), groups, most=-(-get_num_threads() // 4))

@@ -19,13 +19,12 @@ from longtail.data.schema import Schema
 from longtail.data.source import Dialect, Expected
 from longtail.errors import DataError, LongtailError
 from longtail.models.features import make_block
-from longtail.models.linear import Linear
 from longtail.training import loops, scoring, structure
+from longtail.training.building import new_model, set_rates
 from longtail.training.intake import Intake, is_small
 from longtail.training.metrics import Tally
 from longtail.training.ordering import LabelOrder
 from longtail.training.progress import Keeper, Progress, unfinished_input
-from longtail.training.rates import new_optimizers
 from longtail.training.reading import read_batches
 from longtail.training.reporter import Reporter
 from longtail.training.settings import CHANGEABLE, Settings
@@ -65,7 +64,7 @@ def _train(request: Request, reporter: Reporter, stack: contextlib.ExitStack) ->
     may_shuffle = progress.plan is not None if progress else settings.epochs != 1
     data = stack.enter_context(contextlib.closing(Intake(files, schema, may_shuffle)))
     batches = data.start(reporter, infer=trained is None)
-    trained = trained or Trained(Linear.untrained(schema, new_optimizers(schema, settings)), settings)
+    trained = trained or Trained(new_model(schema, settings), settings)
     reporter.schema(schema)
     model, valid = trained.model, _validation_rows(schema, request, keep=data.is_small)
     if progress is None:
@@ -116,6 +115,7 @@ def _starting_point(request: Request, reporter: Reporter) -> tuple[Trained | Non
             raise LongtailError(
                 f"{out} already holds {held}. Pass --resume to go on from it, or --overwrite to replace it."
             )
+        given.check_model()
         return None, None, Files(request.paths, Expected(given.label, dialect=request.dialect))
     unfinished, progress = unfinished_input(out), None
     is_same_input = unfinished is not None and unfinished == fingerprint(request.paths)
@@ -126,17 +126,17 @@ def _starting_point(request: Request, reporter: Reporter) -> tuple[Trained | Non
     if unfinished is None and not folders.is_published(out):
         raise LongtailError(f"{out} holds no model to resume. Leave out --resume to start one.")
     if is_same_input:
-        progress = Progress.load(out)
+        progress = Progress.load(out, given.model)
         trained = progress.trained
         reporter.note(f"Resuming the unfinished run after {progress.row} rows of epoch {progress.epoch + 1}.")
     elif folders.is_published(out):
-        trained = Trained.load(out)
+        trained = Trained.load(out, given.model)
         if unfinished:
             reporter.note(
                 "The unfinished run was on other input. Starting at the first row, from the published model."
             )
     else:
-        trained = Progress.load(out).trained
+        trained = Progress.load(out, given.model).trained
         reporter.note(
             "The unfinished run was on other input. Starting at the first row, from what it had learned."
         )
@@ -153,8 +153,10 @@ def _starting_point(request: Request, reporter: Reporter) -> tuple[Trained | Non
 def _change_settings(trained: Trained, given: Settings) -> None:
     structure.check_unchanged(given, trained.settings, trained.model.schema)
     structure.add_classes(trained.model.schema, given.positive, given.negative)
-    for optimizer in trained.model.optimizers:
-        given.apply_rates(optimizer)
+    structure.add_separators(trained.model.schema, given.lists)
+    given = dataclasses.replace(given, model=trained.settings.model, history=trained.settings.history)
+    given.check_model()
+    set_rates(trained.model, given)
     changes = {name: value for name, value in given.given().items() if name in CHANGEABLE}
     trained.settings = dataclasses.replace(trained.settings, **changes)
 

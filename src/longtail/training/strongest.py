@@ -10,15 +10,27 @@ import numpy as np
 import pyarrow as pa
 
 from longtail.data.batches import encode_features, joined, regroup
-from longtail.data.keys import shown
-from longtail.data.schema import BOTH, NUMBER, Column
+from longtail.data.keys import column_keys, shown
+from longtail.data.lists import elements
+from longtail.data.schema import BOTH, LIST, NUMBER, Column
 from longtail.kernels.text import MISSING_KEY
-from longtail.models.features import Feature, bins_of, with_crosses
+from longtail.models.base import Model
+from longtail.models.features import Feature, bins_of, sparse_features, with_crosses
+from longtail.table.distinct import distinct
 from longtail.training.trained import Trained
 
 _SPELLINGS_KEPT = 200
 _LONGEST_SPELLING = 80
 _MISSING = "(missing)"
+
+
+def _ranked(model: Model) -> list[Feature]:
+    """The linear part or, in a model without one, the embeddings."""
+    return [feature for feature in model.features if not feature.is_embedded] or model.features
+
+
+def _strengths(feature: Feature, rows: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(rows, axis=1) if feature.is_embedded else rows[:, 0]
 
 
 def note_spellings(trained: Trained, sample: list[pa.Table], rows: int) -> None:
@@ -27,21 +39,29 @@ def note_spellings(trained: Trained, sample: list[pa.Table], rows: int) -> None:
     numeric, numbers = schema.of_kind(BOTH, NUMBER), joined(batches, "numbers")
     bins = np.empty(numbers.shape, np.uint32)
     bins_of(schema, numbers, bins)
+    keys_of = dict(
+        zip(sparse_features(schema), with_crosses(schema, joined(batches, "keys"), bins), strict=False)
+    )
+    values = {column.name: [table[column.name] for table in sample] for column in schema.columns}
+    for column in schema.of_kind(LIST):
+        values[column.name] = [elements(column, part)[0] for part in values[column.name]]
+        keys = np.concatenate([column_keys(part)[0][0] for part in values[column.name]])
+        keys_of[Feature("list", (column.name,))] = keys
     candidates: list[tuple[float, str, str, Any]] = []
-    for feature, keys in zip(
-        model.features, with_crosses(schema, joined(batches, "keys"), bins), strict=False
-    ):
+    for feature in _ranked(model):
+        if not len(keys := keys_of.get(feature._replace(is_embedded=False), np.empty(0))):
+            continue
         name, table = feature.table_name, model.tables[feature.table_name]
         known = trained.spellings.get(name, {})
-        for key, weight in zip(
-            known, table.lookup(np.array(list(map(int, known)), np.int64))[:, 0], strict=True
-        ):
-            candidates.append((-abs(weight), name, key, known[key]))
-        sizes = np.abs(table.lookup(keys)[:, 0])
-        strong = np.flatnonzero(sizes >= np.unique(sizes)[-_SPELLINGS_KEPT:][0])
-        for row in strong[np.unique(keys[strong], return_index=True)[1]][: 2 * _SPELLINGS_KEPT].tolist():
-            if str(keys[row]) not in known:
-                candidates.append((-sizes[row], name, str(keys[row]), (feature, row)))
+        sizes = np.abs(_strengths(feature, table.lookup(np.array(list(map(int, known)), np.int64))))
+        candidates += [(-size, name, key, known[key]) for key, size in zip(known, sizes, strict=True)]
+        keys, numbers = distinct(keys)
+        first_rows = np.empty(len(keys), np.int64)
+        first_rows[numbers[::-1]] = np.arange(len(numbers))[::-1]
+        sizes = np.abs(_strengths(feature, table.lookup(keys)))
+        for i in np.lexsort((keys, -sizes))[:_SPELLINGS_KEPT].tolist():
+            if str(keys[i]) not in known:
+                candidates.append((-sizes[i], name, str(keys[i]), (feature, int(first_rows[i]))))
     plain = {
         column.name: (column, row) for column, row in zip(numeric, bins, strict=True) if column.kind == NUMBER
     }
@@ -49,11 +69,11 @@ def note_spellings(trained: Trained, sample: list[pa.Table], rows: int) -> None:
     def spell(name: str, row: int) -> str:
         if name in plain:
             return _bin_text(plain[name][0], int(plain[name][1][row]))
-        for chunk in sample:
+        for chunk in values[name]:
             if row < len(chunk):
                 break
             row -= len(chunk)
-        return shown(chunk[name], row)[:_LONGEST_SPELLING] or _MISSING
+        return shown(chunk, row)[:_LONGEST_SPELLING] or _MISSING
 
     trained.spellings = {}
     for _, name, key, source in sorted(candidates, key=lambda each: each[:3])[:_SPELLINGS_KEPT]:
@@ -67,11 +87,12 @@ def note_spellings(trained: Trained, sample: list[pa.Table], rows: int) -> None:
 
 def strongest_weights(trained: Trained, count: int) -> list[dict[str, Any]]:
     model, found = trained.model, []
-    for feature in model.features:
-        for keys, rows in model.tables[feature.table_name].items(1 << 20):
-            for i in np.argsort(-np.abs(rows[:, 0]), kind="stable")[: count + 1]:
-                if rows[i, 0] and (feature.role, keys[i]) != ("slopes", 0):
-                    found.append((float(rows[i, 0]), feature, int(keys[i])))
+    for feature in _ranked(model):
+        for keys, rows in model.tables[feature.table_name].items(1 << 18):
+            strengths = _strengths(feature, rows)
+            for i in np.argsort(-np.abs(strengths), kind="stable")[: count + 1]:
+                if strengths[i] and (feature.role, keys[i]) != ("slopes", 0):
+                    found.append((float(strengths[i]), feature, int(keys[i])))
     found.sort(key=lambda each: -abs(each[0]))
     return [{**_describe(trained, feature, key), "weight": weight} for weight, feature, key in found[:count]]
 
@@ -86,7 +107,7 @@ def _describe(trained: Trained, feature: Feature, key: int) -> dict[str, str]:
     elif key == MISSING_KEY:
         value = _MISSING
     else:
-        unnamed = str(key) if abs(key) < 2**53 and feature.role == "values" else f"(key {key})"
+        unnamed = str(key) if abs(key) < 2**53 and feature.role != "cross" else f"(key {key})"
         value = trained.spellings.get(feature.table_name, {}).get(str(key), unnamed)
     return {"feature": " & ".join(feature.columns), "value": value}
 

@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 
 from longtail.data.files import Files
-from longtail.data.inference import infer_column, sample_column
+from longtail.data.inference import infer_column, measure_lists, sample_column
 from longtail.data.labels import Classes
 from longtail.data.names import Names, folded
-from longtail.data.schema import ID, NUMBER, Column, Schema
+from longtail.data.schema import ID, LIST, NUMBER, Column, Schema
 from longtail.errors import DataError, LongtailError
-from longtail.training.settings import Settings, flag
+from longtail.training.settings import DIM, HIDDEN, HISTORY_LENGTH, Settings, flag
 
 
 def outline(settings: Settings, files: Files) -> Schema:
@@ -42,13 +42,48 @@ def outline(settings: Settings, files: Files) -> Schema:
     classes = None if settings.task == "regression" else Classes()
     schema = Schema(names.all, files.first.has_header, label, classes, weight, columns, crosses)
     add_classes(schema, settings.positive, settings.negative)
+    _mark_lists(schema, settings, files.first.lists)
     return schema
+
+
+def _mark_lists(schema: Schema, settings: Settings, stored_as_lists: frozenset[str]) -> None:
+    names, columns = Names(schema.names, "The input"), {column.name: column for column in schema.columns}
+    histories = _histories(names, settings)
+    joined = [names.spelled(name, "for --list") for name, _ in settings.lists or ()]
+    for name in [*joined, *histories, *sorted(stored_as_lists & set(columns))]:
+        if (
+            name not in columns
+            or columns[name].kind == NUMBER
+            or any(name in each for each in schema.crosses)
+        ):
+            raise LongtailError(
+                f"Column {name!r} holds lists of ids, so it cannot be the label, the weight, ignored, "
+                "--numeric or in a --cross."
+            )
+        columns[name].kind = LIST
+    for name, item in histories.items():
+        if item not in columns or columns[item].kind in (LIST, NUMBER):
+            raise LongtailError(f"--history {name}:{item} needs {item!r} to be a feature with one id a row.")
+        columns[item].kind = ID
+        columns[name].item, columns[name].longest = item, settings.history_length or HISTORY_LENGTH
+    add_separators(schema, settings.lists)
+
+
+def add_separators(schema: Schema, lists: list[list[str]] | None) -> None:
+    """What joins a list is a matter of the file, and no part of the model."""
+    names, columns = Names(schema.names, "The model"), {each.name: each for each in schema.of_kind(LIST)}
+    for name, separator in lists or ():
+        if (column := columns.get(names.spelled(name, "for --list"))) is None:
+            raise LongtailError(f"--list names {name!r}, which the saved model does not read as a list.")
+        column.separator = separator
 
 
 def complete(schema: Schema, sample: list[pa.Table], rows: int) -> None:
     """Infer the rest of an outline from its first ``rows`` rows."""
     schema.columns = [
-        infer_column(column.name, sample_column(sample, column.name, rows), column.kind or None)
+        measure_lists(column, sample, rows)
+        if column.kind == LIST
+        else infer_column(column.name, sample_column(sample, column.name, rows), column.kind or None)
         for column in schema.columns
     ]
     if schema.classes:
@@ -78,25 +113,36 @@ def check_unchanged(given: Settings, saved: Settings, schema: Schema) -> None:
     names = Names(schema.names, "The saved model")
     kinds = {column.name: column.kind for column in schema.columns}
     current = {
-        "model": saved.model or "lr",
         "task": saved.task or "binary",
-        "optimizer": saved.optimizer or "ftrl",
+        "optimizer": saved.optimizer_name,
         "label": schema.label,
         "weight": schema.weight or "",
+        "dim": saved.dim or DIM,
+        "hidden": saved.hidden or HIDDEN,
+        "history_length": saved.history_length or HISTORY_LENGTH,
     }
     for name, value in current.items():
-        if folded(getattr(given, name) or value) != folded(value):
-            raise _changed(name, getattr(given, name), value)
+        if folded(_typed(getattr(given, name) or value)) != folded(_typed(value)):
+            raise _changed(name, _typed(getattr(given, name)), _typed(value))
+    histories = {column.name: column.item for column in schema.columns if column.item}
+    if given.history is not None and _histories(names, given) != histories:
+        raise _changed(
+            "history", *(" ".join(map(":".join, each)) for each in (given.history, histories.items()))
+        )
     ignored = sorted(set(_named(names, saved, "ignore")))
     if given.ignore is not None and sorted(set(_named(names, given, "ignore"))) != ignored:
         raise _changed("ignore", ",".join(given.ignore), ",".join(ignored))
     for role, kind in (("categorical", ID), ("numeric", NUMBER)):
-        for name in (name for name in _named(names, given, role) if kinds.get(name) != kind):
+        for name in (name for name in _named(names, given, role) if kinds.get(name) not in (kind, LIST)):
             raise _changed(role, name, f"{name} as {kinds.get(name, 'no feature')}")
     if given.cross is not None and _crosses(names, given) != schema.crosses:
         raise _changed(
             "cross", *(" ".join(map(",".join, crosses)) for crosses in (given.cross, schema.crosses))
         )
+
+
+def _typed(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def _changed(name: str, new: str, old: str) -> LongtailError:
@@ -119,3 +165,13 @@ def _crosses(names: Names, settings: Settings) -> list[list[str]]:
         tuple(sorted(names.spelled(name, "for --cross") for name in each)) for each in settings.cross or ()
     }
     return sorted(map(list, crosses))
+
+
+def _histories(names: Names, settings: Settings) -> dict[str, str]:
+    """Each history's item column."""
+    found: dict[str, str] = {}
+    for pair in settings.history or ():
+        history, item = (names.spelled(name, "for --history") for name in pair)
+        if found.setdefault(history, item) != item:
+            raise LongtailError(f"--history names {history!r} twice, with different items.")
+    return found

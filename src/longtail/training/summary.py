@@ -30,6 +30,7 @@ def summarize(trained: Trained, top: int) -> dict[str, Any]:
         "keys": sum(entry["keys"] for entry in features.values()),
         "bytes": sum(entry["bytes"] for entry in features.values()),
         "features": list(features.values()),
+        "ranked": "embeddings, by length" if all(each.is_embedded for each in model.features) else "weights",
         "strongest": strongest_weights(trained, top),
         "last_run": trained.last_run,
     }
@@ -47,6 +48,7 @@ def describe_schema(schema: Schema) -> dict[str, Any]:
         "weight": schema.weight,
         "columns": _kinds(schema),
         "crosses": schema.crosses,
+        "histories": {column.name: column.item for column in schema.columns if column.item},
         "ignored": [name or "(unnamed)" for name in schema.names if name not in used],
     }
 
@@ -59,9 +61,13 @@ def _kinds(schema: Schema) -> dict[str, str]:
 
 def settings_in_force(trained: Trained) -> dict[str, Any]:
     """A rate that differs between tables is given as its lowest and highest value."""
-    found = {"model": "lr", "task": "binary", "optimizer": "ftrl", "seed": 0, **trained.settings.given()}
-    optimizers = trained.model.optimizers
-    for name in vars(optimizers[0]):
-        values = sorted({getattr(optimizer, name) for optimizer in optimizers})
-        found[name] = values[0] if len(values) == 1 else [values[0], values[-1]]
-    return found
+    settings, model = trained.settings, trained.model
+    found = {"model": "lr", "task": "binary", "optimizer": settings.optimizer_name, "seed": 0}
+    found |= {name: value for name, value in settings.given().items() if name not in ("history", "lists")}
+    found |= model.describe()
+    values: dict[str, set[float]] = {}
+    for feature, optimizer in zip(model.features, model.optimizers, strict=True):
+        prefix = "linear_" * (settings.is_deep and not feature.is_embedded)
+        for name, value in vars(optimizer).items():
+            values.setdefault(prefix + name, set()).add(value)
+    return found | {name: [min(own), max(own)] if len(own) > 1 else min(own) for name, own in values.items()}

@@ -7,9 +7,9 @@ from typing import Any
 import longtail
 from longtail import checkpoint
 from longtail.checkpoint import folder as folders
-from longtail.data.schema import Schema
 from longtail.errors import CheckpointError
-from longtail.models.linear import Linear
+from longtail.models.base import Model
+from longtail.training.building import saved_model, store_dense
 from longtail.training.settings import Settings
 
 UNFINISHED = "longtail-unfinished"  # The subfolder for a run's progress.
@@ -17,7 +17,7 @@ UNFINISHED = "longtail-unfinished"  # The subfolder for a run's progress.
 
 @dataclass
 class Trained:
-    model: Linear
+    model: Model
     settings: Settings  # As the user gave them. The rates in force are those of the tables' optimizers.
     rows_seen: int = 0  # Over all epochs and runs.
     spellings: dict[str, dict[str, str]] = field(
@@ -34,18 +34,21 @@ class Trained:
             "spellings": self.spellings,
             "last_run": self.last_run,
         }
-        return checkpoint.State(kind, self.model.tables, details)
+        state = checkpoint.State(kind, self.model.tables, details)
+        if self.settings.is_deep:
+            store_dense(self.model, state)
+        return state
 
     @staticmethod
-    def from_state(state: checkpoint.State) -> "Trained":
+    def from_state(state: checkpoint.State, function: str | None, *, runs: bool = True) -> "Trained":
+        """``function`` is the user's ``--model``, which a model of their own needs if it ``runs``."""
         saved = state.details
-        model = Linear(Schema.from_json(saved["schema"]), state.tables)
-        return Trained(
-            model, Settings(**saved["settings"]), saved["rows_seen"], saved["spellings"], saved["last_run"]
-        )
+        settings = Settings(**saved["settings"])
+        model = saved_model(state, settings, function, runs=runs)
+        return Trained(model, settings, saved["rows_seen"], saved["spellings"], saved["last_run"])
 
     @staticmethod
-    def load(folder: Path) -> "Trained":
+    def load(folder: Path, function: str | None = None, *, runs: bool = True) -> "Trained":
         if not folders.is_published(folder) and folders.is_published(folder / UNFINISHED):
             raise CheckpointError(f"{folder} holds only an unfinished run. Finish it with train --resume.")
-        return Trained.from_state(checkpoint.load(folder, "model"))
+        return Trained.from_state(checkpoint.load(folder, "model"), function, runs=runs)

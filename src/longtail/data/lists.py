@@ -1,0 +1,71 @@
+"""Reading a column of lists: Parquet's own, or text joined by a separator."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from longtail._arrow import to_numpy
+from longtail.data.keys import BadValue, as_text, column_keys, shown, whole
+from longtail.data.ragged import Ragged
+from longtail.data.schema import Column
+from longtail.kernels.text import MISSING, TEXT
+
+
+def elements(column: Column, values: Any) -> tuple[pa.Array, np.ndarray]:
+    """All the lists' elements, and each list's length. A null list is empty."""
+    import pyarrow.compute as pc  # Slow to load.
+
+    lists = whole(values)
+    if not pa.types.is_nested(lists.type):
+        lists = _split(column, as_text(lists))
+    lengths = pc.list_value_length(lists).cast(pa.int64())
+    return whole(lists.flatten()), to_numpy(pc.fill_null(lengths, 0), np.int64)
+
+
+def read_lists(column: Column, values: Any) -> Ragged:
+    """Each list's keys, without missing elements. A history keeps only its last ones."""
+    flat, lengths = elements(column, values)
+    lists = Ragged.from_lengths(np.empty(0), lengths)
+    try:
+        (lists.values,), (forms,) = column_keys(flat)
+        if pa.types.is_floating(flat.type) and (forms == TEXT).any():
+            at = int((forms == TEXT).argmax())
+            cause = f"a list holds {shown(flat, at)}, and only lists of ids can be read"
+            raise BadValue("", at, f"{cause}. Leave the column out with --ignore {column.name}")
+    except BadValue as error:
+        raise BadValue(
+            column.name, np.searchsorted(lists.offsets, error.row, "right") - 1, str(error)
+        ) from None
+    if (forms == MISSING).any():
+        lists = lists.keeping(forms != MISSING)
+    return lists.last(column.longest) if column.item else lists
+
+
+def _split(column: Column, texts: pa.Array) -> pa.Array:
+    import pyarrow.compute as pc
+
+    if column.separator is None:
+        for row in np.flatnonzero(column_keys(texts)[1][0] != MISSING)[:1]:
+            advice = f"Say what joins its elements, as in --list '{column.name}=|' or {column.name}=space"
+            raise BadValue(
+                column.name, row, f"expected a list, but found {shown(texts, row)[:40]!r}. {advice}"
+            )
+    separator = column.separator or " "
+    if separator.strip() in ("", ","):
+        texts = _unbracketed(texts, separator)
+    if separator == " ":
+        return pc.ascii_split_whitespace(texts.view(pa.string()))
+    return pc.split_pattern(texts, separator)
+
+
+def _unbracketed(texts: pa.Array, separator: str) -> pa.Array:
+    """pandas and NumPy write a list as ``['a', 'b']`` or ``[1 2]``."""
+    import pyarrow.compute as pc
+
+    is_bracketed = pc.match_substring_regex(texts, r"(?s)^\s*\[.*\]\s*$")
+    if not pc.any(is_bracketed).as_py():
+        return texts
+    element = r"""\s*(?:'([^']*)'|"([^"]*)"|None\b|([^\s,]+))\s*,?"""
+    inner = pc.replace_substring_regex(texts, r"^\s*\[|\]\s*$", "")
+    return pc.if_else(is_bracketed, pc.replace_substring_regex(inner, element, r"\1\2\3" + separator), texts)

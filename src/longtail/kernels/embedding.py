@@ -1,0 +1,162 @@
+"""A deep model's sparse half: from a block's records to a batch's inputs, and from their gradients back.
+
+The first task of each kernel is the linear part's, if the model has one.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from longtail.kernels.jit import inline, kernel
+from longtail.kernels.lanes import load, spans, store, total, zeros
+from longtail.kernels.linear import Inputs, Scratch, add_terms, keys_of, step_on_errors
+from longtail.kernels.memory import address_of, read_like
+from longtail.kernels.rules import step_record
+from longtail.kernels.threads import Crew, first_task, next_task
+from longtail.kernels.vectors import FLOAT, add_row, copy_row, fill_row, prefetch_row, rows_ahead
+from longtail.kernels.writing import MAX_GRADIENT_NORM
+
+ROWS_PER_TASK = 128
+# Columns of `wiring`, which has a row for each input: its feature, its table, its place among the fields
+# or else among the sequences, and whether it is a sequence.
+FEATURE, TABLE, PLACE, IS_SEQUENCE = range(4)
+
+# `wiring`; the record of each of the block's keys; where each table's records start; and the records.
+Embedded = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+# A batch's inputs, or their gradients: [row], [row, field, dim] and [sequence, row, position, dim].
+Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+@inline
+def _at(matrix: np.ndarray, row: Any) -> int:
+    return address_of(matrix) + np.int64(row) * matrix.strides[0]
+
+
+@inline
+def _span(arrays: Arrays, wire: np.ndarray) -> tuple[int, int]:
+    """The address of an input in the batch's first row, and the bytes from there to the next row's."""
+    _, fields, sequences = arrays
+    if wire[IS_SEQUENCE]:
+        return _at(sequences, wire[PLACE]), sequences.strides[1]
+    return address_of(fields) + wire[PLACE] * fields.strides[1], fields.strides[0]
+
+
+@inline
+def _fill_input(
+    inputs: Inputs, embedded: Embedded, wire: np.ndarray, start: int, rows: tuple[int, int], out: Arrays
+) -> None:
+    feature, records, dim = wire[FEATURE], embedded[3], out[1].shape[2]
+    record_of, (target, stride) = embedded[1][inputs[3][feature] :], _span(out, wire)
+    if feature < len(inputs[0]):
+        used, ahead = inputs[0][feature, start:], rows_ahead(dim)
+        for i in range(rows[0] - ahead, rows[1]):
+            if rows[0] <= i + ahead < rows[1]:
+                prefetch_row(_at(records, record_of[used[i + ahead]]), dim)
+            if i >= rows[0]:
+                copy_row(target + i * stride, _at(records, record_of[used[i]]), dim)
+        return
+    for i in range(rows[0], rows[1]):
+        used, at = keys_of(inputs, feature, start + i)[0], target + i * stride
+        fill_row(at, 0.0, stride // FLOAT if wire[IS_SEQUENCE] else dim)
+        step, share = (dim * FLOAT, 1.0) if wire[IS_SEQUENCE] else (0, 1 / len(used))
+        for j in range(len(used)):
+            add_row(at + j * step, _at(records, record_of[used[j]]), share, dim)
+
+
+@kernel
+def gather(
+    crew: Crew, inputs: Inputs, linear: np.ndarray, embedded: Embedded, start: int, count: int, out: Arrays
+) -> None:
+    """Fill in ``count`` rows of a batch. A list is its mean, or a sequence with zeros after it."""
+    task = first_task(crew)
+    while task >= 0:
+        if task:
+            rows = (task - 1) * ROWS_PER_TASK, min(task * ROWS_PER_TASK, count)
+            for wire in embedded[0]:
+                _fill_input(inputs, embedded, wire, start, rows, out)
+        elif len(linear):
+            fill_row(address_of(out[0]), 0.0, count)
+            add_terms(inputs, linear, start, out[0][:count])
+        task = next_task(crew)
+
+
+@inline
+def _add_gradient(
+    record: Any, source: int, share: float, first: int, found: int, room: Scratch, dim: int
+) -> int:
+    """Add to a record's sum, with no branch on whether it is the first, and return how many there are."""
+    sums, touched, place_of = room
+    place = place_of[record] if place_of[record] else np.uint32(found + 1)
+    place_of[record], touched[first + place - 1] = place, record
+    add_row(_at(sums, first + place - 1), source, share, dim)
+    return max(found, int(np.int64(place)))
+
+
+@inline
+def _sum_input(
+    inputs: Inputs,
+    embedded: Embedded,
+    wire: np.ndarray,
+    batch: tuple[int, int],
+    grads: Arrays,
+    found: int,
+    room: Scratch,
+) -> int:
+    feature, first, dim, (start, count) = wire[FEATURE], embedded[2][wire[TABLE]], grads[1].shape[2], batch
+    record_of, (source, stride) = embedded[1][inputs[3][feature] :], _span(grads, wire)
+    if feature < len(inputs[0]):
+        used = inputs[0][feature, start:]
+        for i in range(count):
+            prefetch_row(source + min(i + 16, count - 1) * stride, dim)
+            found = _add_gradient(record_of[used[i]], source + i * stride, 1.0, first, found, room, dim)
+        return found
+    for i in range(count):
+        used = keys_of(inputs, feature, start + i)[0]
+        step, share = (dim * FLOAT, 1.0) if wire[IS_SEQUENCE] else (0, 1 / len(used))
+        for j in range(len(used)):
+            at = source + i * stride + j * step
+            found = _add_gradient(record_of[used[j]], at, share, first, found, room, dim)
+    return found
+
+
+@inline
+def _step_table(records: np.ndarray, first: int, found: int, rule: Any, room: Scratch) -> bool:
+    sums, touched, place_of = room
+    dim, width = sums.shape[1], records.shape[1]
+    squares, ahead = zeros(first), rows_ahead(width)
+    for i in range(first, first + found):
+        prefetch_row(_at(records, touched[min(i + ahead, first + found - 1)]), width)
+        step_record(rule, _at(records, touched[i]), _at(sums, i), dim)
+        place_of[touched[i]] = 0
+        for j in spans(dim):
+            grad = load(_at(sums, i), j, dim)
+            squares = squares + grad * grad
+            store(_at(sums, i), j, dim, 0.0)
+    return total(squares) <= MAX_GRADIENT_NORM**2
+
+
+@kernel
+def step(
+    crew: Crew,
+    inputs: Inputs,
+    linear: tuple[np.ndarray, Any, np.ndarray, Scratch],
+    embedded: Embedded,
+    rules: tuple[Any, np.ndarray, Scratch],
+    batch: tuple[int, int],
+    grads: Arrays,
+    steady: np.ndarray,
+) -> None:
+    """Step every table on a batch, which is its start and length. ``steady`` says of each task if it may."""
+    task = first_task(crew)
+    while task >= 0:
+        if task:
+            table, found = task - 1, 0
+            for wire in embedded[0]:
+                if wire[TABLE] == table:
+                    found = _sum_input(inputs, embedded, wire, batch, grads, found, rules[2])
+            rule = read_like(address_of(rules[1][table]), rules[0])
+            steady[task] = _step_table(embedded[3], embedded[2][table], found, rule, rules[2])
+        elif len(linear[0]):
+            errors = grads[0][: batch[1]]
+            steady[0] = step_on_errors(inputs, linear[0], batch[0], errors, linear[1], linear[2], linear[3])
+        task = next_task(crew)
