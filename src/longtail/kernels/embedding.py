@@ -10,13 +10,14 @@ import numpy as np
 from longtail.kernels.jit import inline, kernel
 from longtail.kernels.lanes import load, spans, store, total, zeros
 from longtail.kernels.linear import Inputs, Scratch, add_terms, keys_of, step_on_errors
-from longtail.kernels.memory import address_of, read_like
+from longtail.kernels.memory import address_of, prefetch, read_like, stack_ints
 from longtail.kernels.rules import step_record
 from longtail.kernels.threads import Crew, first_task, next_task
-from longtail.kernels.vectors import FLOAT, add_row, copy_row, fill_row, prefetch_row, rows_ahead
+from longtail.kernels.vectors import FLOAT, add_row, copy_row, fill_row, rows_ahead
 from longtail.kernels.writing import MAX_GRADIENT_NORM
 
 ROWS_PER_TASK = 128
+_AT_ONCE = 512
 # Columns of `wiring`, which has a row for each input: its feature, its table, its place among the fields
 # or else among the sequences, and whether it is a sequence.
 FEATURE, TABLE, PLACE, IS_SEQUENCE = range(4)
@@ -30,6 +31,12 @@ Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 @inline
 def _at(matrix: np.ndarray, row: Any) -> int:
     return address_of(matrix) + np.int64(row) * matrix.strides[0]
+
+
+@inline
+def _prefetch(row: int, dim: int) -> None:
+    for j in spans(dim):
+        prefetch(row + j * FLOAT)
 
 
 @inline
@@ -51,7 +58,8 @@ def _fill_input(
         used, ahead = inputs[0][feature, start:], rows_ahead(dim)
         for i in range(rows[0] - ahead, rows[1]):
             if rows[0] <= i + ahead < rows[1]:
-                prefetch_row(_at(records, record_of[used[i + ahead]]), dim)
+                _prefetch(_at(records, record_of[used[i + ahead]]), dim)
+                _prefetch(target + (i + ahead) * stride, dim)
             if i >= rows[0]:
                 copy_row(target + i * stride, _at(records, record_of[used[i]]), dim)
         return
@@ -81,15 +89,20 @@ def gather(
 
 
 @inline
-def _add_gradient(
-    record: Any, source: int, share: float, first: int, found: int, room: Scratch, dim: int
+def _number_records(
+    record_of: np.ndarray, used: np.ndarray, first: int, found: int, room: Scratch, places: Any
 ) -> int:
-    """Add to a record's sum, with no branch on whether it is the first, and return how many there are."""
-    sums, touched, place_of = room
-    place = place_of[record] if place_of[record] else np.uint32(found + 1)
-    place_of[record], touched[first + place - 1] = place, record
-    add_row(_at(sums, first + place - 1), source, share, dim)
-    return max(found, int(np.int64(place)))
+    """Give each record a place for its sum, with no branch on whether it has one. Return how many do."""
+    _, touched, place_of = room
+    for i in range(len(used)):
+        places[i] = record_of[used[i]]
+        prefetch(_at(place_of, places[i]))
+    for i in range(len(used)):
+        record, new = np.uint64(places[i]), np.uint32(found + 1)
+        place = place_of[record] if place_of[record] else new
+        touched[np.uint64(first + found)], place_of[record], places[i] = record, place, first + place - 1
+        found += place == new
+    return found
 
 
 @inline
@@ -102,20 +115,25 @@ def _sum_input(
     found: int,
     room: Scratch,
 ) -> int:
-    feature, first, dim, (start, count) = wire[FEATURE], embedded[2][wire[TABLE]], grads[1].shape[2], batch
+    feature, dim, (start, count), sums = wire[FEATURE], grads[1].shape[2], batch, room[0]
+    first, places = embedded[2][wire[TABLE]] + wire[TABLE], stack_ints(_AT_ONCE)
     record_of, (source, stride) = embedded[1][inputs[3][feature] :], _span(grads, wire)
     if feature < len(inputs[0]):
-        used = inputs[0][feature, start:]
-        for i in range(count):
-            prefetch_row(source + min(i + 16, count - 1) * stride, dim)
-            found = _add_gradient(record_of[used[i]], source + i * stride, 1.0, first, found, room, dim)
+        for row in range(0, count, _AT_ONCE):
+            used = inputs[0][feature, start + row : start + min(row + _AT_ONCE, count)]
+            found = _number_records(record_of, used, first, found, room, places)
+            for i in range(len(used)):
+                _prefetch(source + min(row + i + 32, count - 1) * stride, dim)
+                add_row(_at(sums, places[i]), source + (row + i) * stride, 1.0, dim)
         return found
-    for i in range(count):
-        used = keys_of(inputs, feature, start + i)[0]
-        step, share = (dim * FLOAT, 1.0) if wire[IS_SEQUENCE] else (0, 1 / len(used))
-        for j in range(len(used)):
-            at = source + i * stride + j * step
-            found = _add_gradient(record_of[used[j]], at, share, first, found, room, dim)
+    for row in range(count):
+        listed = keys_of(inputs, feature, start + row)[0]
+        step, share = (dim * FLOAT, 1.0) if wire[IS_SEQUENCE] else (0, 1 / len(listed))
+        for at in range(0, len(listed), _AT_ONCE):
+            used = listed[at : at + _AT_ONCE]
+            found = _number_records(record_of, used, first, found, room, places)
+            for i in range(len(used)):
+                add_row(_at(sums, places[i]), source + row * stride + (at + i) * step, share, dim)
     return found
 
 
@@ -125,7 +143,7 @@ def _step_table(records: np.ndarray, first: int, found: int, rule: Any, room: Sc
     dim, width = sums.shape[1], records.shape[1]
     squares, ahead = zeros(first), rows_ahead(width)
     for i in range(first, first + found):
-        prefetch_row(_at(records, touched[min(i + ahead, first + found - 1)]), width)
+        _prefetch(_at(records, touched[min(i + ahead, first + found - 1)]), width)
         step_record(rule, _at(records, touched[i]), _at(sums, i), dim)
         place_of[touched[i]] = 0
         for j in spans(dim):
@@ -155,7 +173,7 @@ def step(
                 if wire[TABLE] == table:
                     found = _sum_input(inputs, embedded, wire, batch, grads, found, rules[2])
             rule = read_like(address_of(rules[1][table]), rules[0])
-            steady[task] = _step_table(embedded[3], embedded[2][table], found, rule, rules[2])
+            steady[task] = _step_table(embedded[3], embedded[2][table] + table, found, rule, rules[2])
         elif len(linear[0]):
             errors = grads[0][: batch[1]]
             steady[0] = step_on_errors(inputs, linear[0], batch[0], errors, linear[1], linear[2], linear[3])

@@ -24,6 +24,11 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.ndarray(shape, dtype, space, -space.ctypes.data % CACHE_LINE)
 
 
+def aligned_zeros(shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
+    space = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, space, -space.ctypes.data % CACHE_LINE)
+
+
 def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     """Emit a call to the LLVM intrinsic or C function ``name``."""
     signature = ir.FunctionType(result, [arg.type for arg in args])

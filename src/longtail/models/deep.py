@@ -12,6 +12,7 @@ from longtail.data.schema import Schema
 from longtail.errors import LongtailError
 from longtail.initializers import TruncatedNormal
 from longtail.kernels import embedding as kernels
+from longtail.kernels.memory import aligned_zeros
 from longtail.kernels.threads import run_tasks
 from longtail.models.base import Diverged, Model, rule_settings
 from longtail.models.dense import Dense, Function, State, empty_arrays, parts_read_by, trace
@@ -197,8 +198,9 @@ class Deep(Model):
         rules = [(part[0] if part else Ftrl()).rule(1) for part in parts]
         settings, keys = [rule_settings(part, step, count) for part in parts], len(records.embeddings)
         scratch = linear_scratch(block)
+        keys += len(parts[1])  # Each table's list of records may write one past its end.
         room = (
-            np.zeros((keys, self.design.dim), np.float32),
+            aligned_zeros((keys, self.design.dim)),
             np.empty(keys, np.uint32),
             np.zeros(keys, np.uint32),
         )

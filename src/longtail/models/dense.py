@@ -11,7 +11,7 @@ import optax
 
 from longtail.data.schema import Schema
 from longtail.errors import LongtailError
-from longtail.kernels.memory import aligned_empty
+from longtail.kernels.memory import aligned_zeros
 from longtail.models.nets import Inputs, Net
 from longtail.models.nets.inputs import PARTS, Arrays
 from longtail.models.nets.net import Tree
@@ -83,13 +83,8 @@ def empty_arrays(wiring: Wiring, dim: int, rows: int, positions: int) -> Arrays:
         (histories, rows),
         (rows, wiring.number_count),
     )
-    arrays: list[Any] = [
-        aligned_empty(shape, np.dtype(np.int32 if name == "lengths" else np.float32))
-        for name, shape in zip(Arrays._fields, shapes, strict=True)
-    ]
-    for array in arrays:
-        array.fill(0)
-    return Arrays(*arrays)
+    dtypes = [np.int32 if name == "lengths" else np.float32 for name in Arrays._fields]
+    return Arrays._make(map(aligned_zeros, shapes, dtypes))
 
 
 def parts_read_by(function: Function, schema: Schema, dim: int, hidden: Sequence[int]) -> list[str]:

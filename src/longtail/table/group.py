@@ -23,10 +23,11 @@ class Group:
     def __init__(self, tables: Sequence[Table]) -> None:
         self._stores, self._locks = [table.store for table in tables], [table.locks for table in tables]
         (self._width,) = {store.layout.width for store in self._stores} or {1}
+        self._lent = empty_rows(0, self._width)  # Kept, as fresh pages are slow.
 
     def read(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
         with holding(self._locks, changes=False):
-            return self._read(ids, starts)[0]
+            return self._read(ids, starts, empty_rows(starts[len(self._stores)], self._width))[0]
 
     @contextlib.contextmanager
     def editing(self, ids: np.ndarray, starts: np.ndarray, steps: int) -> Iterator[np.ndarray]:
@@ -35,7 +36,10 @@ class Group:
         A table's ids must be distinct.
         """
         with holding(self._locks, rows=False):
-            values, addresses, new = self._read(ids, starts)
+            count = starts[len(self._stores)]
+            if count > len(self._lent):
+                self._lent = empty_rows(count + count // 8, self._width)
+            values, addresses, new = self._read(ids, starts, self._lent[:count])
             yield values
             with holding(self._locks, changes=False):
                 spare = [
@@ -44,9 +48,8 @@ class Group:
                 arrays = (ids.copy(), addresses, values, new, np.concatenate([addresses[:0], *spare]))
                 self._run(groups.write_tables, starts, *arrays, steps)
 
-    def _read(self, ids: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        count = int(starts[len(self._stores)])
-        values, addresses = empty_rows(count, self._width), np.empty(count, np.int64)
+    def _read(self, ids: np.ndarray, starts: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, ...]:
+        addresses = np.empty(len(values), np.int64)
         new = np.empty(len(self._stores), np.int64)
         self._run(groups.read_tables, starts, ids, addresses, values, new)
         return values, addresses, new

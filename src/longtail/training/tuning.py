@@ -58,7 +58,9 @@ def shuffled(block: Block, seed: int, step: int) -> Block:
 
 def prepare_stream(model: Model, first_rows: Block, settings: Settings) -> None:
     """Give a new model its rates. A stream allows no trials."""
-    choose_rates(model, model.optimizers, model.estimate_priors(first_rows), settings, recipes(model, settings)[0])
+    choose_rates(
+        model, model.optimizers, model.estimate_priors(first_rows), settings, recipes(model, settings)[0]
+    )
 
 
 def tune(model: Model, block: Block, split: Split | None, settings: Settings, reporter: Reporter) -> Plan:
