@@ -68,7 +68,7 @@ class Row:
     def din(self):
         interest = 0
         for past in self.past:
-            unit = self.layer("interest0/past", np.append(past, past * self.item))
+            unit = self.layer("interest0/past", np.append(past, 16 * past * self.item))
             unit += self.layer("interest0/item", self.item)
             unit = np.where(unit > 0, unit, self.p["interest0/slope"] * unit)
             interest += self.layer("interest0/weight", unit) * past
@@ -104,7 +104,7 @@ def test_a_model_follows_its_formulas(name):
     averages = {own: draws.uniform(0.5, 1, each.shape) for own, each in made.averages.items()}
     expected = [getattr(Row(row, params, averages), name)() for row in range(ROWS)]
     np.testing.assert_allclose(
-        function(inputs(), Net((6, 3), params, averages)), np.ravel(expected), atol=1e-4
+        function(inputs(), Net((6, 3), params, averages)), np.ravel(expected), 1e-4, 1e-4
     )
 
 

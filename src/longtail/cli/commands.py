@@ -74,7 +74,9 @@ _lists = _pair_option(
 )
 _positive = _list_option("--positive", "Label values of the positive class.")
 _negative = _list_option("--negative", "Label values of the negative class.")
-_threads = _number_option("--threads", "Default: all cores.", click.IntRange(1, 1024))
+_threads = _number_option(
+    "--threads", "For all but XLA, which has its own. Default: all cores.", click.IntRange(1, 1024)
+)
 _json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 

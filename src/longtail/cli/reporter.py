@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import sys
 import time
 from collections.abc import Iterator
@@ -68,7 +67,6 @@ def reporting(threads: int | None = None, *, bar: bool = True) -> Iterator[Repor
     """Set up the process for a command's work."""
     if threads is not None:
         set_num_threads(threads)
-        os.environ["PJRT_NPROC"] = str(threads)  # XLA's own threads.
     on_first_compile(lambda: say("Compiling kernels for this machine. Later runs start at once."))
     with contextlib.ExitStack() as stack:
         yield _Bar(stack) if bar and sys.stderr.isatty() else _Lines()
