@@ -6,7 +6,10 @@ from helpers import model_contents, write_csv
 from hypothesis import given
 from hypothesis import strategies as st
 
+import longtail as lt
+from longtail.data.lists import read_lists
 from longtail.data.ragged import Ragged
+from longtail.data.schema import Column
 
 draws = np.random.default_rng(0)
 WORDS = np.array(["red", "7", "007", "it's", "blue", "é", "-3"])
@@ -61,6 +64,32 @@ def test_joined_text_gives_the_model_of_parquets_lists(cli, small_chunks, separa
 
 
 @pytest.mark.parametrize(
+    ("separator", "cells", "lists"),
+    [
+        ("space", ["['a b' 'c']", "[1. 7.]", "x y", "[]"], [["a b", "c"], [1, 7], ["x", "y"], []]),
+        (
+            ",",
+            ["['a, b', None, 'c']", "[np.int64(1), np.str_('d')]", "[a b, 2.]"],
+            [["a, b", "c"], [1, "d"], ["a b", 2]],
+        ),
+    ],
+)
+def test_lists_as_python_prints_them(separator, cells, lists):
+    column = Column("tags", "list", separator=separator.replace("space", " "))
+    found = read_lists(column, pa.array(cells))
+    assert found.lengths.tolist() == list(map(len, lists))
+    assert found.values.tolist() == lt.hash_ids([each for own in lists for each in own]).tolist()
+
+
+def test_the_latest_separator_is_kept_and_another_is_noticed(cli, refused):
+    for name, separator in (("bars.csv", "|"), ("commas.csv", ",")):
+        write_csv(name, ROWS | {"tags": [separator.join([*tags, "x"]) for tags in TAGS]})
+    cli("train bars.csv --list tags=|"), cli("train commas.csv --resume --list tags=,")
+    assert "--list 'tags=|'" in refused("predict model bars.csv")
+    assert cli("predict model commas.csv").out == cli("predict model bars.csv --list tags=|").out
+
+
+@pytest.mark.parametrize(
     "tags",
     [
         pa.array([each or None for each in TAGS]),
@@ -102,6 +131,8 @@ def test_long_lists_of_common_keys_stay_calibrated(cli):
         ({"tags": [[1.0]] * 599 + [[2.0, 0.5]]}, "", "column 'tags': a list holds 0.5"),
         ({"tags": [[[1]]] * 600}, "", "--ignore tags"),
         ({"tags": ["a b"] * 600}, "--history tags:item", "--list 'tags=|'"),
+        ({"tags": ["0.5 -1.25"] * 600}, "--list tags=space", "a list holds 0.5"),
+        ({"tags": ["[[1, 2], [3]]"] * 600}, "--list tags=,", "only lists of ids"),
         ({}, "--label tags", "holds lists"),
         ({}, "--numeric tags", "holds lists"),
         ({}, "--cross tags,item", "holds lists"),

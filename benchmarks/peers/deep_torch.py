@@ -20,7 +20,11 @@ DIM, HIDDEN, BATCH, LONGEST, PATIENCE = 16, (256, 128, 64), 256, 50, 2
 def read(path, has_header):
     if path.endswith(".parquet"):
         return pyarrow.parquet.read_table(path)
-    table = pyarrow.csv.read_csv(path, pyarrow.csv.ReadOptions(autogenerate_column_names=not has_header))
+    with open(path) as file:
+        parsing = pyarrow.csv.ParseOptions(delimiter="\t" if "\t" in file.readline() else ",")
+    table = pyarrow.csv.read_csv(
+        path, pyarrow.csv.ReadOptions(autogenerate_column_names=not has_header), parsing
+    )
     return table if has_header else table.rename_columns([f"c{i}" for i in range(table.num_columns)])
 
 

@@ -71,11 +71,11 @@ def test_every_id_any_shape_and_the_models_dtype():
 def test_a_collection_steps_a_shared_table_once():
     users, items = lt.Table(2), lt.Table(1, lt.Sgd(1), initializer=lt.Zeros())
     features = lt.torch.Collection(
-        {"user": users, "item": items, "seen": lt.torch.EmbeddingBag(items, "sum")}
+        {"type": users, "item": items, "seen": lt.torch.EmbeddingBag(items, "sum")}
     )
     ids = torch.tensor([7, 8])
-    rows = features({"label": 1, "seen": (ids, torch.tensor([0, 2])), "item": ids[[0, 0]], "user": ids})
-    assert {name: each.shape[1] for name, each in rows.items()} == {"user": 2, "item": 1, "seen": 1}
+    rows = features({"label": 1, "seen": (ids, torch.tensor([0, 2])), "item": ids[[0, 0]], "type": ids})
+    assert {name: each.shape[1] for name, each in rows.items()} == {"type": 2, "item": 1, "seen": 1}
     torch.cat(list(rows.values()), 1).sum().backward()
     lt.torch.Optimizer(features).step()
     assert items.lookup([7, 8]).tolist() == [[-3], [-1]] and items.step == 1

@@ -25,6 +25,8 @@ def fit(model, forward, optimizers, batch_of):
         forward(*batch_of(2 * step + 1)).backward()
         if step % 2:
             nn.utils.clip_grad_norm_(model.parameters(), 0.2)
+        elif dist.is_initialized() and dist.get_rank() == 0:  # As for a log, on one rank only.
+            model.item.link.grad.norm()
         for optimizer in optimizers:
             optimizer.step()
     return model.weights()
@@ -49,6 +51,8 @@ def work(rank, folder):
     if rank:  # Rank 0's tables are where all start.
         model.item.table.assign([1, 999], np.ones((2, 6)))
     parallel = nn.parallel.DistributedDataParallel(model)
+    with pytest.raises(RuntimeError, match="does not keep tables equal"):
+        nn.parallel.DistributedDataParallel(Model(True))(*batch(0))
     dense, sparse = model.optimizers()
     found = {"weights": torch.from_numpy(fit(model, parallel, [dense, sparse], lambda n: batch([n, rank])))}
     found["rows"] = drift(model, sparse, rank, lambda table: table.assign([1], np.ones((1, 6))))

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+import torch.utils.checkpoint
 from torch import nn
 
 import longtail as lt
@@ -185,3 +186,49 @@ def test_compiling_the_whole_step():
         return model.weights()
 
     assert_close(run(Model(True), torch.compile(backend="aot_eager")), run(Model(False), lambda step: step))
+
+
+def one_weight():
+    table = lt.Table(1, lt.Sgd(0.25), initializer=lt.Constant(1))
+    return table, lt.torch.EmbeddingBag(table, "sum"), torch.tensor([[7]])
+
+
+def test_a_fused_dense_optimizer_leaves_the_unscaling_to_ours():
+    table, bag, ids = one_weight()
+    scaler, sparse = torch.amp.GradScaler("cpu"), lt.torch.Optimizer(bag)
+    scaler.scale(bag(ids).sum()).backward()
+    scaler.step(torch.optim.Adam(bag.parameters(), fused=True)), scaler.step(sparse)
+    assert table.lookup(7) == 0.75
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_only_backward_leaves_gradients_and_checkpointing_counts_once(reentrant):
+    table, bag, ids = one_weight()
+    sparse, weights = lt.torch.Optimizer(bag), torch.ones(1, 1, requires_grad=True)
+    torch.autograd.grad(bag(ids, None, weights).sum(), [weights, bag.link])
+    bag(ids, None, weights).sum().backward(inputs=[weights])
+    again = torch.utils.checkpoint.checkpoint(bag, ids, None, weights, use_reentrant=reentrant)
+    (again + bag(ids)).sum().backward()
+    sparse.step()
+    assert table.lookup(7) == 0.5 and not bag.link.staged
+
+
+def test_a_skipped_step_is_not_taken_later():
+    (first, a, ids), (second, b, _) = one_weight(), one_weight()
+    model = nn.ModuleList([a, b])
+    sparse = lt.torch.Optimizer(model)
+    (a(ids) + b(ids)).sum().backward()
+    torch.optim.SGD(model.parameters()).step(), model.zero_grad()
+    a(ids).sum().backward()
+    sparse.step()
+    assert (first.lookup(7), second.lookup(7)) == (0.75, 1)
+
+
+def test_groups_set_their_tables_rates():
+    (first, a, ids), (second, b, _) = one_weight(), one_weight()
+    sparse = lt.torch.Optimizer([{"params": a.parameters(), "lr": 1}, {"params": b.parameters()}])
+    (a(ids) + b(ids)).sum().backward()
+    sparse.step()
+    assert (first.lookup(7), second.lookup(7)) == (0, 0.75)
+    with pytest.raises(ValueError, match="share one optimizer"):
+        sparse.add_param_group({"params": lt.torch.Embedding(lt.Table(1, first.optimizer)).parameters()})

@@ -160,3 +160,16 @@ def test_resuming_keeps_the_structure_and_takes_new_rates(cli, refused):
     settings = cli("inspect model --json").json["settings"]
     assert [settings[name] for name in ("dense_lr", "lr", "l1", "linear_l1")] == [0.02, 0.3, 0.5, 0.5]
     assert settings["linear_lr"] != 0.3
+
+
+def test_a_model_of_ones_own_sees_one_length_of_history(cli):
+    pq.write_table(mixed(500), "rows.parquet")
+    Path("own.py").write_text(
+        "def flat(inputs, net):\n"
+        "    net.add_loss((net.param('only', ()) - 1) ** 2)\n"
+        "    shift = 0 if net.training else net.param('shift', ())\n"
+        "    return net.score('score', [inputs.histories[0].rows]) + shift\n"
+    )
+    cli("train rows.parquet --history history:item --epochs 1 --model own.py:flat")
+    assert cli("inspect model --json").json["settings"]["dense_parameters"] == 50 * 16 + 3
+    assert len(set(cli("predict model rows.parquet --model own.py:flat").numbers)) > 400

@@ -62,7 +62,7 @@ class Row:
         return self.layer("score", np.append(x, self.mlp("deep", self.flat)))
 
     def dlrm(self):
-        bottom = self.mlp("bottom", self.numbers)
+        bottom = self.mlp("bottom", self.numbers) + self.p["bottom/offset"]
         return self.layer("score", self.mlp("top", np.append(bottom, self.dots([bottom, *self.fields]))))
 
     def din(self):

@@ -9,12 +9,15 @@ import pyarrow as pa
 
 from longtail._arrow import to_arrow
 from longtail.data.keys import BadValue, as_text, column_keys, whole
-from longtail.data.lists import read_lists
+from longtail.data.lists import elements, read_lists
 from longtail.data.numbers import MISSING_TEXT, NUMBER_TEXT, read_numbers
 from longtail.data.schema import BOTH, ID, NUMBER, Column, Scale
 
 _TRIED_FIRST = 256  # Rows that tell most id columns at a glance.
 _NUMBERS_AMONG_VALUES = 0.8  # With a smaller share of numbers among its distinct values, a column holds ids.
+_NO_ID = re.compile(
+    r"^[-+]?\d*\.\d*[1-9]\d*(e[-+]?\d+)?$|^\[[^\]]*$|^[^\[]*\]$"
+)  # A fraction, or an inner list's end.
 _DRESSED_NUMBER = re.compile(
     r"[-+(\u2212]?[$€£¥]? ?(\d{1,3}([,. '\u00a0\u202f]\d{3})+|\d+)([.,]\d+)? ?[$€£¥%]?[-)]?"
 )
@@ -28,6 +31,11 @@ def sample_column(tables: Sequence[pa.Table], name: str, rows: int) -> pa.Array:
 
 
 def measure_lists(column: Column, tables: Sequence[pa.Table], rows: int) -> Column:
+    if not pa.types.is_nested((first := tables[0][column.name]).type):
+        texts = _distinct_texts(elements(column, first[:_TRIED_FIRST])[0][:_TRIED_FIRST])
+        if 2 * len(odd := list(filter(_NO_ID.search, texts))) > len(texts):
+            cause = f"a list holds {odd[0]}, and only lists of ids can be read"
+            raise BadValue(column.name, 0, f"{cause}. Leave the column out with --ignore {column.name}")
     lengths = np.concatenate([read_lists(column, table[column.name]).lengths for table in tables])[:rows]
     return dataclasses.replace(column, length=max(round(lengths.mean()), 1))
 

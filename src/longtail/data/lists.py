@@ -11,6 +11,8 @@ from longtail.data.ragged import Ragged
 from longtail.data.schema import Column
 from longtail.kernels.text import MISSING, TEXT
 
+_APART = "\x1f"  # ASCII's unit separator, for elements that hold the column's own.
+
 
 def elements(column: Column, values: Any) -> tuple[pa.Array, np.ndarray]:
     """All the lists' elements, and each list's length. A null list is empty."""
@@ -52,20 +54,39 @@ def _split(column: Column, texts: pa.Array) -> pa.Array:
                 column.name, row, f"expected a list, but found {shown(texts, row)[:40]!r}. {advice}"
             )
     separator = column.separator or " "
-    if separator.strip() in ("", ","):
-        texts = _unbracketed(texts, separator)
-    if separator == " ":
-        return pc.ascii_split_whitespace(texts.view(pa.string()))
-    return pc.split_pattern(texts, separator)
+    is_bracketed = (
+        pc.match_substring_regex(texts, r"(?s)^\s*\[.*\]\s*$") if separator.strip() in ("", ",") else None
+    )
+    if is_bracketed is not None and pc.any(is_bracketed).as_py():
+        plain = pc.replace_substring_regex(texts, r"\s+" if separator == " " else ",", _APART)
+        return pc.split_pattern(pc.if_else(is_bracketed, _unbracketed(texts, separator), plain), _APART)
+    lists = (
+        pc.ascii_split_whitespace(texts.view(pa.string()))
+        if separator == " "
+        else pc.split_pattern(texts, separator)
+    )
+    if pc.max(pc.list_value_length(lists)).as_py() == 1:
+        _refuse_another_separator(column, texts)
+    return lists
 
 
 def _unbracketed(texts: pa.Array, separator: str) -> pa.Array:
-    """pandas and NumPy write a list as ``['a', 'b']`` or ``[1 2]``."""
+    """pandas and NumPy write a list as ``['a b', 'c']``, ``[1. 2.]`` or ``[np.int64(1)]``."""
     import pyarrow.compute as pc
 
-    is_bracketed = pc.match_substring_regex(texts, r"(?s)^\s*\[.*\]\s*$")
-    if not pc.any(is_bracketed).as_py():
-        return texts
-    element = r"""\s*(?:'([^']*)'|"([^"]*)"|None\b|([^\s,]+))\s*,?"""
-    inner = pc.replace_substring_regex(texts, r"^\s*\[|\]\s*$", "")
-    return pc.if_else(is_bracketed, pc.replace_substring_regex(inner, element, r"\1\2\3" + separator), texts)
+    inner = pc.replace_substring_regex(texts, r"""^\s*\[|\]\s*$|np\.\w+\(('[^']*'|"[^"]*"|[^()]*)\)""", r"\1")
+    bare = r"[^\s,]+" if separator == " " else "[^,]+"
+    element = rf"""\s*(?:'([^']*)'|"([^"]*)"|(?:None|(-?\d+)\.)(?:[\s,]|$)|({bare}))\s*,?"""
+    return pc.replace_substring_regex(inner, element, r"\1\2\3\4" + _APART)
+
+
+def _refuse_another_separator(column: Column, texts: pa.Array) -> None:
+    """No row has the column's separator. If most have another, whole lists would pass for single ids."""
+    import pyarrow.compute as pc
+
+    for other in "|,;^":
+        has_it = pc.fill_null(pc.match_substring(texts, other), False)
+        if pc.sum(has_it).as_py() > max(len(texts) // 2, 4):
+            row = pc.index(has_it, True).as_py()
+            cause = f"{shown(texts, row)[:40]!r} is not joined by {column.separator!r}"
+            raise BadValue(column.name, row, f"{cause}. Pass --list '{column.name}={other}'")

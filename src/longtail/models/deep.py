@@ -14,6 +14,7 @@ from longtail.initializers import TruncatedNormal
 from longtail.kernels import embedding as kernels
 from longtail.kernels.memory import aligned_zeros
 from longtail.kernels.threads import run_tasks
+from longtail.models import nets
 from longtail.models.base import Diverged, Model, rule_settings
 from longtail.models.dense import Dense, Function, State, empty_arrays, parts_read_by, trace
 from longtail.models.features import SLOPES, Block, sparse_features
@@ -78,6 +79,7 @@ class Deep(Model):
             Net(hidden, {}, {}, weights=np.ones(2, np.float32), seed=seed),
         )
         trace(function, wiring, dim, net)
+        trace(function, wiring, dim, Net(hidden, net.params, {}, seed=seed))  # What only prediction asks for.
         tables = linear_tables(schema, lambda: new_optimizer(False)) if wiring.has_linear else {}
         for feature in wiring.embedded:
             name, spread = (
@@ -150,7 +152,11 @@ class Deep(Model):
         self, block: Block, bounds: np.ndarray, records: Records, optimizers: Sequence[Optimizer], step: int
     ) -> np.ndarray:
         size, wiring = int(np.diff(bounds).max()), self._wiring
-        positions = min(-(-int(wiring.lengths_of(block).max(initial=1)) // 10) * 10, wiring.longest)
+        positions = wiring.longest
+        if str(getattr(self._function, "__module__", "")).startswith(
+            nets.__name__
+        ):  # Ours give the same at any padded length.
+            positions = min(-(-int(wiring.lengths_of(block).max(initial=1)) // 10) * 10, positions)
         settings = np.array([self.offset, self.dense_lr, self.dense_l2], np.float32)
         targets, scores = np.array(self.targets(block)[:2]), np.empty(len(block), np.float32)
         take_step = self._sparse_steps(block, records, optimizers, step, len(bounds) - 1)

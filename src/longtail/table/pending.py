@@ -31,6 +31,9 @@ class Pending:
         self.clear()
 
     def clear(self) -> None:
+        self._empty()
+
+    def _empty(self) -> None:
         self._entries: list[_Entry] = []
         self._used, self._merged_rows = 0, -1
 
@@ -51,14 +54,18 @@ class Pending:
         self._used = end
         self._entries.append(_Entry(ids, first, shares))
 
+    def replace(self, gradients: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
+        self._empty()
+        for ids, grads in gradients:
+            self.add(ids, grads)
+
     def merged(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct ids, and their summed gradients, which may be changed in place."""
         if self._used != self._merged_rows or len(self._entries) != 1:
             ids, numbers = distinct(self._ids())
             sums = np.zeros((len(ids), self.table.dim), np.float32)
             sum_repeats(self._buffer, *self._shares(), numbers, sums)
-            self.clear()
-            self.add(ids, sums)
+            self.replace([(ids, sums)])
             self._merged_rows = len(ids)
         return self._entries[0].ids, self._buffer[: self._used]
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -24,39 +25,67 @@ _registry = threading.Lock()
 class Waiting(Pending):
     """A table's gradients between ``backward`` and ``step``."""
 
-    has_optimizer = False
-    exchange: Callable[[], None] | None = None  # Joins the gradients of all ranks, if there are several.
+    exchange: Callable[[], None] | None = None  # Its optimizer's, which joins the gradients of all ranks.
 
     def clear(self) -> None:
         super().clear()
         self.is_exchanged = self.is_unscaled = False
         self.is_due = False  # A dense optimizer that lists the link has stepped, and the table has not.
-        self.is_zeroed = False  # And has zeroed its gradients. They serve a step that follows at once.
+        _zeroed.discard(self)
+
+
+# Gradients that a dense optimizer zeroed after its step. They still serve a step before the next backward.
+_zeroed: "weakref.WeakSet[Waiting]" = weakref.WeakSet()
+
+
+class _Staged(list):
+    """The gradients of one backward pass, which keeps this alive by calling it at its end."""
+
+    def __call__(self) -> None:
+        self.clear()
+
+
+def is_parallel(group: Any = None) -> bool:
+    return dist.is_available() and dist.is_initialized() and dist.get_world_size(group) > 1
 
 
 class Link(torch.nn.Parameter):
     """One number, which stays 0. A table has one link, however many modules use it."""
 
     waiting: Waiting
+    staged: "weakref.WeakValueDictionary[int, _Staged]"
 
-    def record(self, ids: np.ndarray, grads: np.ndarray, *shares: np.ndarray) -> None:
-        waiting = self.waiting
+    def stage(self, *gradient: np.ndarray) -> None:
+        """Hold a gradient until autograd accumulates the link's, which ``torch.autograd.grad`` never does."""
+        staged = self.staged.setdefault(torch._C._current_graph_task_id(), _Staged())
+        staged.append(gradient)
+        torch.autograd.Variable._execution_engine.queue_callback(staged)
+
+    @torch.compiler.disable
+    def commit(self) -> None:
+        waiting, is_due = self.waiting, self.waiting.is_due
+        for stale in list(_zeroed):
+            stale.clear()
+        if is_due and not waiting.exchange:
+            waiting.clear()
+            raise RuntimeError(
+                "An optimizer took a step, but only longtail.torch.Optimizer(model) can train a table. "
+                "Step one beside it, or freeze the table's modules with requires_grad_(False)."
+            )
+        staged = self.staged.get(torch._C._current_graph_task_id(), _Staged())
         with waiting.table.locks.changes:
-            if waiting.is_due and not waiting.has_optimizer:
-                waiting.clear()
-                raise RuntimeError(
-                    "An optimizer took a step, but only longtail.torch.Optimizer(model) can train a table. "
-                    "Step one beside it, or freeze the table's modules with requires_grad_(False)."
-                )
-            if waiting.is_zeroed:
-                waiting.clear()
-            waiting.add(ids, grads, *shares)
+            for gradient in staged:
+                waiting.add(*gradient)
             waiting.is_due = waiting.is_exchanged = waiting.is_unscaled = False
+        staged.clear()
 
     @property
     @torch.compiler.disable
     def grad(self) -> torch.Tensor | None:
-        if (self.waiting and not self.waiting.is_zeroed) or (self.waiting.exchange and self.requires_grad):
+        waiting = self.waiting  # Where there are ranks, another may have a gradient for it.
+        if (waiting and waiting not in _zeroed) or (
+            waiting.exchange and self.requires_grad and is_parallel()
+        ):
             with unset_fake_temporarily():  # The compiler looks at every parameter's grad.
                 gradient = torch.zeros(1, dtype=self.dtype, device=self.device).as_subclass(_Gradient)
             gradient.link = self
@@ -67,7 +96,7 @@ class Link(torch.nn.Parameter):
     @torch.compiler.disable
     def grad(self, value: torch.Tensor | None) -> None:
         if value is None and self.waiting.is_due:
-            self.waiting.is_zeroed = True
+            _zeroed.add(self.waiting)
         elif value is None:
             self.waiting.clear()
         elif getattr(value, "link", None) is not self:
@@ -84,8 +113,9 @@ def link_of(table: Table) -> Link:
         link = _links.get(id(table))
         if link is None:
             with torch.inference_mode(False):
-                link = _links[id(table)] = Link(torch.zeros(1))
-            link.waiting = Waiting(table)
+                link = _links[id(table)] = Link(torch.zeros(1, device="cpu"))
+            link.waiting, link.staged = Waiting(table), weakref.WeakValueDictionary()
+            link.register_post_accumulate_grad_hook(Link.commit)
         return link
 
 
@@ -111,8 +141,11 @@ register_optimizer_step_post_hook(_note_step)
 
 _UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"
 _READS = {"norm", "linalg_norm", "linalg_vector_norm", "_foreach_norm", "isfinite", "isnan", "isinf"}
-_SCALINGS = {"mul_", "div_", "__imul__", "__itruediv__", "__idiv__", "_foreach_mul_", "_foreach_div_"}
-_CLAMPS = {"clamp_", "clip_", "nan_to_num_", "_foreach_clamp_min_", "_foreach_clamp_max_"}
+_EDITS = {
+    *("mul_", "multiply_", "div_", "divide_", "true_divide_", "__imul__", "__itruediv__", "__idiv__"),
+    *("clamp_", "clip_", "clamp_min_", "clamp_max_", "nan_to_num_"),
+    *("_foreach_mul_", "_foreach_div_", "_foreach_clamp_min_", "_foreach_clamp_max_"),
+}
 
 
 class _Gradient(torch.Tensor):
@@ -134,9 +167,10 @@ class _Gradient(torch.Tensor):
             if name in ("zero_", "_foreach_zero_"):
                 for link in links:
                     link.grad = None
-            if not links or name not in {_UNSCALE, *_READS, *_SCALINGS, *_CLAMPS}:
+            if not links or name not in {_UNSCALE, *_READS, *_EDITS}:
                 return func(*args, **kwargs)
-            sums = [each._sums(name) if isinstance(each, _Gradient) else each for each in given]
+            unscales = name == _UNSCALE and bool(args[2] != 1)  # With 1 it only looks for infinities.
+            sums = [each._sums(unscales) if isinstance(each, _Gradient) else each for each in given]
             moved = [own.to(each.device) for own, each in zip(sums, given, strict=True)]
             result = func(moved if given is args[0] else moved[0], *args[1:], **kwargs)
             for own, changed in zip(sums, moved, strict=True):
@@ -144,13 +178,13 @@ class _Gradient(torch.Tensor):
                     own.copy_(changed)
             return args[0] if result is moved[0] else result
 
-    def _sums(self, name: str) -> torch.Tensor:
+    def _sums(self, unscales: bool) -> torch.Tensor:
         waiting = self.link.waiting
         if waiting.exchange:
             waiting.exchange()
         if not waiting or not len(waiting.merged()[0]):
             return torch.zeros(1)  # An empty tensor has no largest value.
         sums = torch.from_numpy(waiting.merged()[1])
-        if name == _UNSCALE:  # A dense optimizer may list the link too, and be unscaled in its turn.
+        if unscales:  # A dense optimizer may list the link too, and be unscaled in its turn.
             sums, waiting.is_unscaled = sums.clone() if waiting.is_unscaled else sums, True
         return sums

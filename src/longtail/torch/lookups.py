@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
 from longtail.table.arguments import as_bags, as_ids
 from longtail.table.table import shares_of
-from longtail.torch.links import link_at
+from longtail.torch.links import is_parallel, link_at
 
 
 def _host(tensor: Tensor) -> np.ndarray:
@@ -36,7 +37,13 @@ def _read(
     padding: int | None,
     dim: int,
 ) -> Tensor:
-    table = link_at(handle).waiting.table
+    waiting = link_at(handle).waiting
+    table, wrapper = waiting.table, DistributedDataParallel._get_active_ddp_module()
+    if wrapper is not None and not waiting.exchange and is_parallel(wrapper.process_group):
+        raise RuntimeError(
+            "DistributedDataParallel does not keep tables equal. Create longtail.torch.Optimizer(model) on "
+            "every rank, even if the tables are frozen: it gives all ranks the first one's rows."
+        )
     if offsets is not None:
         keys, bounds, scales, _ = _bags(ids, offsets, weights, padding)
         return torch.from_numpy(table.lookup_pooled(keys, bounds, weights=scales, combiner=combiner))
@@ -63,9 +70,11 @@ def _record(
     """Leave the table's gradient for its next step. Return the link's, which is 0, and then the weights'."""
     link, result = link_at(handle), np.zeros(1 + of_weights * ids.numel(), np.float32)
     table, grads = link.waiting.table, _host(grad).reshape(-1, grad.shape[-1])
+    if unique is not None:  # Compiled code reuses its buffers at once.
+        grads = grads.copy()
     if offsets is None:
         keys = as_ids(_host(ids)).ravel()
-        link.record(
+        link.stage(
             *((keys.copy(), grads) if padding is None else (keys[keys != padding], grads[keys != padding]))
         )
         return torch.from_numpy(result)
@@ -73,7 +82,7 @@ def _record(
     if of_weights:
         result[1:][kept] = table.pooled_weight_grads(keys, bounds, grads, weights=scales, combiner=combiner)
     if of_table:
-        link.record(keys.copy(), grads, *shares_of(as_bags(keys, bounds, scales, combiner)))
+        link.stage(keys.copy(), grads, *shares_of(as_bags(keys, bounds, scales, combiner)))
     return torch.from_numpy(result)
 
 

@@ -177,7 +177,7 @@ def _flat(values: Tensor) -> Tensor:
     return values.values() if values.is_nested else values.reshape(-1)
 
 
-class Collection(nn.ModuleDict):
+class Collection(nn.Module):
     """Many features, looked up in one call. Each has a module, or a table to be read as an ``Embedding``.
 
     >>> import longtail as lt
@@ -190,18 +190,22 @@ class Collection(nn.ModuleDict):
     """
 
     def __init__(self, features: Mapping[str, Table | nn.Module]) -> None:
-        super().__init__(
-            {
-                name: each if isinstance(each, nn.Module) else Embedding(each)
-                for name, each in features.items()
-            }
-        )
+        super().__init__()
+        for name, each in features.items():
+            if not isinstance(name, str) or not name or "." in name:
+                raise ValueError(f"A feature's name must be text with no dot in it, got {name!r}.")
+            # `add_module` would refuse a name that a method has, such as "type".
+            self._modules[name] = each if isinstance(each, nn.Module) else Embedding(each)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._modules[name]
 
     def forward(self, batch: Mapping[str, Any]) -> dict[str, Tensor]:
         """A feature's entry is its ids, or a tuple of its module's arguments. Other entries are ignored."""
-        if missing := [name for name in self if name not in batch]:
+        if missing := [name for name in self._modules if name not in batch]:
             raise ValueError(f"The batch lacks the features {missing}; it has {list(batch)}.")
+        arguments = {name: batch[name] for name in self._modules}
         return {
-            name: module(*batch[name]) if isinstance(batch[name], tuple | list) else module(batch[name])
-            for name, module in self.items()
+            name: self[name](*own) if isinstance(own, tuple | list) else self[name](own)
+            for name, own in arguments.items()
         }

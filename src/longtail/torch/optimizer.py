@@ -4,15 +4,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
 from longtail.table.pending import apply_together
-from longtail.torch.links import Link
+from longtail.torch.links import Link, is_parallel
 from longtail.torch.replicas import Replicas
 
 
 class Optimizer(torch.optim.Optimizer):
-    """Steps each table in a model, or among some parameters, by that table's own optimizer.
+    """Steps each table in a model, or among parameters or groups of them, by that table's own optimizer.
 
     Gradients add up until ``step``, which uses them up. ``param_groups`` has the settings of each of the
     tables' optimizers, for schedulers. Once ``torch.distributed`` is set up, tables start as rank 0's and
@@ -28,32 +27,30 @@ class Optimizer(torch.optim.Optimizer):
     [-1.0]
     """
 
-    def __init__(self, model: torch.nn.Module | Iterable[torch.Tensor], process_group: Any = None) -> None:
-        groups: dict[int, dict[str, Any]] = {}
-        for link in dict.fromkeys(model.parameters() if isinstance(model, torch.nn.Module) else model):
-            if isinstance(link, Link):
-                rule = link.waiting.table.optimizer
-                groups.setdefault(id(rule), {"params": []})["params"].append(link)
-        if not groups:
-            raise ValueError("The model has no table. Use longtail.torch.Embedding or EmbeddingBag in it.")
+    def __init__(self, model: torch.nn.Module | Iterable[Any], process_group: Any = None) -> None:
+        given = list(model.parameters() if isinstance(model, torch.nn.Module) else model)
         self._agreed: list[dict[str, Any]] = []  # What each group and its tables last both held.
         self._group = getattr(model, "process_group", None) if process_group is None else process_group
-        self._replicas: Replicas | None = None
-        super().__init__(list(groups.values()), {})
-        if replicas := self._find_replicas():
-            replicas.copy_from_first()
+        super().__init__(given if given and isinstance(given[0], dict) else [{"params": given}], {})
+        if not self.param_groups:
+            raise ValueError("The model has no table. Use longtail.torch.Embedding or EmbeddingBag in it.")
+        if is_parallel(self._group):
+            self._replicas().copy_from_first()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Add a group for each optimizer that the tables among its parameters have."""
         given = param_group["params"]
-        links = [each for each in ([given] if isinstance(given, Link) else given) if isinstance(each, Link)]
-        if len({id(link.waiting.table.optimizer) for link in links}) != 1:
-            raise ValueError("A group must hold the parameters of tables that share one optimizer.")
-        settings = dict(vars(links[0].waiting.table.optimizer))
-        super().add_param_group(settings | param_group | {"params": links})
-        self._agreed.append(settings)
-        self._replicas = None
-        for link in links:
-            link.waiting.has_optimizer = True
+        by_rule: dict[int, list[Link]] = {}
+        for link in dict.fromkeys([given] if isinstance(given, torch.Tensor) else given):
+            if isinstance(link, Link):
+                by_rule.setdefault(id(link.waiting.table.optimizer), []).append(link)
+        if any(id(link.waiting.table.optimizer) in by_rule for link in self._links()):
+            raise ValueError("Tables in two groups share one optimizer. Give each its own, for its settings.")
+        for links in by_rule.values():
+            settings = dict(vars(links[0].waiting.table.optimizer))
+            super().add_param_group(settings | param_group | {"params": links})
+            self._agreed.append(settings)
+        self._claim_tables()
 
     @torch.compiler.disable
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -65,9 +62,9 @@ class Optimizer(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = closure() if closure else None
         self._agree_on_settings()
-        if replicas := self._find_replicas():
-            replicas.exchange()
-            replicas.check_equal()
+        if is_parallel(self._group):
+            self._exchange()
+            self._replicas().check_equal()
         apply_together(link.waiting for link in self._links())
         self.zero_grad()
         return loss
@@ -86,12 +83,15 @@ class Optimizer(torch.optim.Optimizer):
         self._agree_on_settings()
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_agreed": self._agreed, "_group": self._group, "_replicas": None}
+        return super().__getstate__() | {"_agreed": self._agreed, "_group": self._group}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        self._claim_tables()
+
+    def _claim_tables(self) -> None:
         for link in self._links():
-            link.waiting.has_optimizer = True
+            link.waiting.exchange = self._exchange
 
     def _links(self) -> list[Link]:
         return [link for group in self.param_groups for link in group["params"]]
@@ -111,8 +111,9 @@ class Optimizer(torch.optim.Optimizer):
                     setattr(rule, name, new)
                 agreed[name] = new
 
-    def _find_replicas(self) -> Replicas | None:
-        is_parallel = dist.is_available() and dist.is_initialized() and dist.get_world_size(self._group) > 1
-        if is_parallel and self._replicas is None:
-            self._replicas = Replicas([link.waiting for link in self._links()], self._group)
-        return self._replicas if is_parallel else None
+    def _replicas(self) -> Replicas:
+        return Replicas([link.waiting for link in self._links()], self._group)
+
+    def _exchange(self) -> None:
+        if is_parallel(self._group):
+            self._replicas().exchange()

@@ -14,8 +14,6 @@ from longtail.torch.state import pieces
 class Replicas:
     def __init__(self, waiting: list[Waiting], group: Any) -> None:
         self._waiting, self._group, self._size = waiting, group, dist.get_world_size(group)
-        for each in waiting:
-            each.exchange = self.exchange
 
     def copy_from_first(self) -> None:
         """Give every rank the first one's rows, as DistributedDataParallel does with parameters."""
@@ -33,15 +31,12 @@ class Replicas:
 
     def exchange(self) -> None:
         """Replace each rank's gradients by their mean, unless that is done."""
-        if not dist.is_initialized() or all(each.is_exchanged for each in self._waiting):
+        if all(each.is_exchanged for each in self._waiting):
             return
         everyone = self._gather([each.merged() if each else None for each in self._waiting])
         for each, parts in zip(self._waiting, zip(*everyone, strict=True), strict=True):
-            is_due, is_zeroed = each.is_due, each.is_zeroed
-            each.clear()
-            for ids, sums in filter(None, parts):
-                each.add(ids, sums / self._size)
-            each.is_exchanged, each.is_due, each.is_zeroed = True, is_due, is_zeroed
+            each.replace((ids, sums / self._size) for ids, sums in filter(None, parts))
+            each.is_exchanged = True
 
     def check_equal(self) -> None:
         """Compare the tables' settings, and the rows that this step used, before any of them is changed."""

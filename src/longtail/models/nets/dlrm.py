@@ -9,9 +9,10 @@ from longtail.models.nets import Inputs, Net
 
 def dlrm(inputs: Inputs, net: Net) -> jax.Array:
     numbers, dim = inputs.numbers, inputs.fields.shape[2]
-    # Without numbers the bottom field is a learned constant, through which single fields still count.
-    bottom = net.mlp("bottom", numbers, (64, dim)) if numbers.size else net.param("bottom", (dim,), std=0.5)
-    bottom = jnp.broadcast_to(bottom, (len(numbers), dim))
+    # Single fields count only through their products with this one, so it starts well away from 0.
+    bottom = jnp.broadcast_to(net.param("bottom/offset", (dim,), std=1), (len(numbers), dim))
+    if numbers.size:
+        bottom += net.mlp("bottom", numbers, (64, dim))
     fields = jnp.concatenate([bottom[:, None], inputs.fields], axis=1)
     first, second = np.triu_indices(fields.shape[1], 1)
     products = (fields @ fields.mT).reshape(len(fields), -1)

@@ -110,5 +110,6 @@ class Net:
         return mean
 
     def add_loss(self, losses: jax.Array) -> None:
-        """Train on one more loss for each row."""
-        self.losses.append(losses)
+        """Train on one more loss for each row. A single number counts for every row."""
+        if self.training:
+            self.losses.append(jnp.broadcast_to(jnp.asarray(losses, jnp.float32), self._weights.shape))
