@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -173,3 +174,10 @@ def test_a_model_of_ones_own_sees_one_length_of_history(cli):
     cli("train rows.parquet --history history:item --epochs 1 --model own.py:flat")
     assert cli("inspect model --json").json["settings"]["dense_parameters"] == 50 * 16 + 3
     assert len(set(cli("predict model rows.parquet --model own.py:flat").numbers)) > 400
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_models_of_format_1_still_predict_the_same(cli, model):
+    saved = Path(__file__).parents[1] / "format_1/deep"
+    expected = json.loads((saved / "expected.json").read_text())[model]
+    assert cli("predict", saved / model, saved / "rows.csv").numbers[:8] == pytest.approx(expected, rel=1e-4)

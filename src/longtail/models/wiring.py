@@ -65,10 +65,8 @@ class Wiring:
             if spans[1:]:
                 own, numbers = distinct(*(block.keys[span] for span in spans))
             for span in spans:
-                record_of[span], numbers = (
-                    starts[-1] + numbers[: span.stop - span.start],
-                    numbers[span.stop - span.start :],
-                )
+                record_of[span] = starts[-1] + numbers[: span.stop - span.start]
+                numbers = numbers[span.stop - span.start :]
             keys.append(own)
             starts.append(starts[-1] + len(own))
         return Keys(np.concatenate(keys), np.array(starts), record_of)
