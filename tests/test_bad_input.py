@@ -113,7 +113,7 @@ def test_bad_values_in_parquet(untouched_model, refused):
     for column, words in [
         ({"price": [*ROWS["price"][:-1], float("inf")]}, "bad.parquet, row 3000, column 'price'"),
         ({"user": [*ROWS["user"][:-1], 2.0**60]}, "row 3000, column 'user': 1.15292e+18 is too large"),
-        ({"site": [["a"]] * 3000}, "--ignore site"),
+        ({"site": [{"a": 1}] * 3000}, "--ignore site"),
     ]:
         pq.write_table(pa.table(ROWS | column), "bad.parquet")
         assert words in refused("train bad.parquet --overwrite")
