@@ -9,8 +9,8 @@ from longtail.models.nets import Inputs, Net
 
 def dlrm(inputs: Inputs, net: Net) -> jax.Array:
     numbers, dim = inputs.numbers, inputs.fields.shape[2]
-    # Single fields count only through their products with this one, so it starts well away from 0.
-    bottom = jnp.broadcast_to(net.param("bottom/offset", (dim,), std=1), (len(numbers), dim))
+    # Single fields count only through their products with this one, so it starts away from 0.
+    bottom = jnp.broadcast_to(net.param("bottom/offset", (dim,), std=0.25), (len(numbers), dim))
     if numbers.size:
         bottom += net.mlp("bottom", numbers, (64, dim))
     fields = jnp.concatenate([bottom[:, None], inputs.fields], axis=1)
