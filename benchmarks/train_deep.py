@@ -13,59 +13,41 @@ sys.path.append(str(HERE / "peers"))
 import common
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--rounds", type=int, default=5)
-parser.add_argument("--batches", type=int, default=2048)
+parser.add_argument("--rounds", type=int, default=3)
 options = parser.parse_args()
-BATCH, FEW = 2048, 64
+BATCH, FEW, MANY = 2048, 64, 1024
+FLAGS = ["--model", "deepfm", "--optimizer", "adagrad", "--batch-size", BATCH, "--epochs", 1, "--threads", 2]
 
 
-def written(batches):
-    """The peers' inputs, with 64-bit ids for row numbers. No row comes twice."""
-    path = PEERS / f"deep-{batches}.parquet"
+def written(batches, times=1):
+    """The peers' inputs, with 64-bit ids for row numbers."""
+    path = PEERS / f"deep-{batches}x{times}.parquet"
     if not path.exists():
-        _, ranks, dense, labels = common.deep_inputs(
-            argparse.Namespace(batch=BATCH, batches=batches, max_keys=10**6)
-        )
+        sizes = argparse.Namespace(batch=BATCH, batches=batches, max_keys=10**6)
+        _, ranks, dense, labels = common.deep_inputs(sizes)
         columns = {f"C{i}": ids for i, ids in enumerate(common.field_ids(ranks).T)}
-        pq.write_table(
-            pa.table({"label": labels, **columns, **{f"I{i}": x for i, x in enumerate(dense.T)}}), path
-        )
+        rows = pa.table({"label": labels, **columns, **{f"I{i}": x for i, x in enumerate(dense.T)}})
+        pq.write_table(pa.concat_tables([rows] * times), path)
     return path
 
 
 def seconds(path):
     with tempfile.TemporaryDirectory() as scratch:
-        flags = [
-            "--model",
-            "deepfm",
-            "--optimizer",
-            "adagrad",
-            "--batch-size",
-            BATCH,
-            "--epochs",
-            1,
-            "--threads",
-            2,
-        ]
-        return run(LONGTAIL, "train", path, "--out", Path(scratch), *flags)[1]
+        return run(LONGTAIL, "train", path, "--out", Path(scratch), *FLAGS)[1]
 
 
-short, long = written(FEW), written(options.batches)
+short, files = written(FEW), {"The peers', repeated": written(FEW, MANY // FEW), "All new": written(MANY)}
 seconds(short)  # Compiles the kernels.
-peers = {
-    "PyTorch and FBGEMM": lambda: run_peer("deep_fbgemm.py", "--conv"),
-    "TFRA": lambda: run_peer("deep_tfra.py", folder=PEERS / "tfra"),
-    "TFRA with XLA": lambda: run_peer("deep_tfra.py", "--xla", folder=PEERS / "tfra"),
-}
-after_start, whole, theirs = [], [], {name: [] for name in peers}
+ours, theirs = {name: [] for name in files}, {"PyTorch and FBGEMM": [], "TFRA": []}
 for _ in range(options.rounds):
-    for name, peer in reversed(peers.items()):
-        theirs[name].append(peer()["examples_per_s"])
-    total, start = seconds(long), seconds(short)
-    after_start.append((options.batches - FEW) * BATCH / (total - start))
-    whole.append(options.batches * BATCH / total)
+    theirs["TFRA"].append(run_peer("deep_tfra.py", folder=PEERS / "tfra")["examples_per_s"])
+    theirs["PyTorch and FBGEMM"].append(run_peer("deep_fbgemm.py", "--conv")["examples_per_s"])
+    start_up = seconds(short)
+    for name, path in files.items():
+        ours[name].append((MANY - FEW) * BATCH / (seconds(path) - start_up))
 
-print_header("Against", "longtail is timed", "longtail", "The peer", "Ratio")
-for name, rates in theirs.items():
-    for title, ours in (("After start-up", after_start), ("As a whole", whole)):
-        print_row(name, title, *compared(ours, rates, 1e3))
+print_header("longtail's rows", "Against", "longtail", "The peer", "Ratio")
+for rows, rates in ours.items():
+    for peer, its_rates in theirs.items():
+        print_row(rows, peer, *compared(rates, its_rates, 1e3))
+print(f"\nThe run on {FEW} batches, which counts as start-up, took {start_up:.1f} s.")
