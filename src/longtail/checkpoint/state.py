@@ -16,8 +16,6 @@ from longtail.errors import CheckpointError
 from longtail.table import Table
 from longtail.table.locks import holding
 
-_FLOATS_PER_BATCH = 1 << 19
-
 
 @dataclass
 class State:
@@ -94,16 +92,14 @@ def _write_tables(folder: Path, tables: dict[str, Table]) -> list[dict[str, Any]
 def _write_group(schema: pa.Schema, tables: list[Table], file: BinaryIO) -> None:
     with pa.ipc.new_file(file, schema) as writer:
         for table in tables:
-            ids, rows = table.ids(), max(_FLOATS_PER_BATCH // table.store.layout.width, 1)
-            for start in range(0, len(ids), rows):
-                records = table.read_records(ids[start : start + rows])
+            ids = table.ids()
+            for piece in table.store.layout.pieces(len(ids)):
+                records = table.read_records(ids[piece])
                 parts = [
                     pa.FixedSizeListArray.from_arrays(to_arrow(records[:, at]), at.stop - at.start)
                     for at in table.store.layout.parts.values()
                 ]
-                writer.write_batch(
-                    pa.record_batch([to_arrow(ids[start : start + rows]), *parts], schema=schema)
-                )
+                writer.write_batch(pa.record_batch([to_arrow(ids[piece]), *parts], schema=schema))
 
 
 def _write_vector(vector: np.ndarray, file: BinaryIO) -> None:

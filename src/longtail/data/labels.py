@@ -12,7 +12,7 @@ import numpy as np
 from longtail.data.keys import BadValue, as_text, column_keys, shown
 from longtail.data.numbers import strict_numbers
 from longtail.errors import LongtailError
-from longtail.table.distinct import number_keys
+from longtail.table.distinct import distinct, first_places
 
 _POSITIVE_WORDS = ("1", "true", "yes", "t", "y")
 _MISSING = ("", "nan", "null")
@@ -33,11 +33,9 @@ def canonical(value: str) -> str:
 
 def _distinct(column: Any) -> tuple[Iterator[str], np.ndarray]:
     """The column's values in order of appearance, and which of them each row holds."""
-    column, rows = as_text(column), np.arange(len(column))
-    codes = np.empty((1, len(column)), np.uint32)
-    first_rows = np.empty(len(number_keys(column_keys(column)[:1], codes)[0]), np.int64)
-    first_rows[codes[0, ::-1]] = rows[::-1]
-    return (shown(column, row) for row in first_rows.tolist()), codes[0]
+    column = as_text(column)
+    keys, codes = distinct(column_keys(column)[0][0])
+    return (shown(column, row) for row in first_places(codes, len(keys)).tolist()), codes
 
 
 def _negative_then_positive(commoner: str, rarer: str) -> tuple[str, str]:

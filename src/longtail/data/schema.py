@@ -55,6 +55,11 @@ class Schema:
         return sum(column.length for column in self.columns)
 
     @property
+    def histories(self) -> dict[str, str]:
+        """Each history's item column."""
+        return {column.name: column.item for column in self.columns if column.item}
+
+    @property
     def targets(self) -> list[str]:
         return [self.label, self.weight] if self.weight else [self.label]
 

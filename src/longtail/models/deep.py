@@ -15,7 +15,7 @@ from longtail.initializers import TruncatedNormal
 from longtail.models import nets
 from longtail.models.base import Diverged, Model
 from longtail.models.dense import Dense, Function, State, empty_arrays, parts_read_by, trace
-from longtail.models.features import SLOPES, Block, sparse_features
+from longtail.models.features import Block, linear_features
 from longtail.models.linear import linear_tables
 from longtail.models.nets import Net
 from longtail.models.sparse import Records, Sparse
@@ -54,7 +54,7 @@ class Deep(Model):
     ) -> None:
         self.schema, self.design, self.state, self._function = schema, design, state, function
         self._wiring = wiring = Wiring(schema, design.parts)
-        linear = [*sparse_features(schema), SLOPES] if wiring.has_linear else []
+        linear = linear_features(schema) if wiring.has_linear else []
         self.features, self._split = linear + wiring.embedded, len(linear)
         self.tables = {feature.table_name: tables[feature.table_name] for feature in self.features}
         own = list(self.tables.values())

@@ -40,6 +40,11 @@ def sparse_features(schema: Schema) -> list[Feature]:
     ]
 
 
+def linear_features(schema: Schema) -> list[Feature]:
+    """One for each table of a linear part, in the order of a block's keys."""
+    return [*sparse_features(schema), SLOPES]
+
+
 @dataclass
 class Block:
     """Rows whose repeats are merged, so that the tables are read and written once for all of them."""

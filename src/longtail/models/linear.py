@@ -8,14 +8,14 @@ from longtail.data.schema import Schema
 from longtail.initializers import Zeros
 from longtail.kernels import linear as kernels
 from longtail.models.base import Diverged, Model, rule_settings
-from longtail.models.features import SLOPES, Block, sparse_features
+from longtail.models.features import Block, linear_features
 from longtail.optimizers import Optimizer
 from longtail.table import Table
 from longtail.table.group import Group
 
 
 def linear_tables(schema: Schema, new_optimizer: Callable[[], Optimizer]) -> dict[str, Table]:
-    features = [*sparse_features(schema), SLOPES]
+    features = linear_features(schema)
     return {feature.table_name: Table(1, new_optimizer(), initializer=Zeros()) for feature in features}
 
 
@@ -26,7 +26,7 @@ def linear_scratch(block: Block) -> kernels.Scratch:
 
 class Linear(Model):
     def __init__(self, schema: Schema, tables: dict[str, Table]) -> None:
-        self.schema, self.features = schema, [*sparse_features(schema), SLOPES]
+        self.schema, self.features = schema, linear_features(schema)
         self.tables = {feature.table_name: tables[feature.table_name] for feature in self.features}
         self._group = Group(list(self.tables.values()))
 

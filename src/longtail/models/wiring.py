@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longtail.data.schema import BOTH, LIST, NUMBER, Schema
+from longtail.data.schema import BOTH, NUMBER, Schema
 from longtail.kernels.embedding import FEATURE, TABLE
 from longtail.models.features import Block, Feature, sparse_features
 from longtail.table.distinct import distinct
@@ -23,9 +23,7 @@ class Wiring:
     def __init__(self, schema: Schema, parts: Collection[str]) -> None:
         """``parts`` are the optional inputs that the model's function reads."""
         features = sparse_features(schema)
-        item_of: dict[tuple[str, ...], str] = {
-            (column.name,): column.item for column in schema.of_kind(LIST) if column.item
-        }
+        item_of: dict[tuple[str, ...], str] = {(name,): item for name, item in schema.histories.items()}
         followed = item_of if "histories" in parts else {}
         roles = ("values", "list") if "linear" in parts else ("values", "cross", "list")
         fields = [each for each in features if each.role in roles and each.columns not in followed]

@@ -31,3 +31,10 @@ def distinct(*vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct ids of int64 vectors laid end to end, and each id's place among them, as uint32."""
     numbers = np.empty((1, sum(map(len, vectors))), np.uint32)
     return number_keys([vector[None] for vector in vectors], numbers)[0], numbers[0]
+
+
+def first_places(numbers: np.ndarray, count: int) -> np.ndarray:
+    """Where each of ``count`` distinct ids first appears, given the places that ``distinct`` returned."""
+    firsts = np.empty(count, np.int64)
+    firsts[numbers[::-1]] = np.arange(len(numbers))[::-1]
+    return firsts

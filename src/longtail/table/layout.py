@@ -12,6 +12,8 @@ from longtail.kernels.rules import FtrlRule, ftrl_curvature
 from longtail.optimizers import Ftrl, Optimizer, Slot
 from longtail.table.arguments import as_finite
 
+_FLOATS_PER_PIECE = 1 << 19
+
 
 class Layout:
     def __init__(self, dim: int, optimizer: Optimizer, initializer: Initializer, seed: int) -> None:
@@ -49,6 +51,11 @@ class Layout:
         fresh, self._settings = self.fresh(), {}
         self._template[self.parts["linear"]] = -ftrl_curvature(rule, self._template[self.dim])
         return fresh
+
+    def pieces(self, count: int) -> list[slice]:
+        """Slices of ``count`` records, a few megabytes each, so that no second copy of them all is needed."""
+        rows = max(_FLOATS_PER_PIECE // self.width, 1)
+        return [slice(start, start + rows) for start in range(0, count, rows)]
 
     def split(self, records: np.ndarray) -> dict[str, np.ndarray]:
         """A copy of each slot."""

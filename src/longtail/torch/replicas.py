@@ -8,7 +8,6 @@ import xxhash
 
 from longtail.table import Table
 from longtail.torch.links import Waiting
-from longtail.torch.state import pieces
 
 
 class Replicas:
@@ -23,7 +22,7 @@ class Replicas:
         for table in tables:
             saved, ids = self._broadcast(table.describe()), table.ids()
             copy = table if is_first else Table.from_description(saved, table.optimizer)
-            for piece in pieces(table, saved["size"]):
+            for piece in table.store.layout.pieces(saved["size"]):
                 sent = self._broadcast((ids[piece], table.read_records(ids[piece])) if is_first else None)
                 if not is_first:
                     copy.write_records(*sent)

@@ -9,7 +9,6 @@ import torch
 from longtail.table import Table
 
 _FORMAT = 1
-_FLOATS_PER_PIECE = 1 << 20
 
 
 def to_tensors(table: Table) -> dict[str, torch.Tensor]:
@@ -18,7 +17,7 @@ def to_tensors(table: Table) -> dict[str, torch.Tensor]:
         parts = {
             name: np.empty((len(ids), at.stop - at.start), np.float32) for name, at in layout.parts.items()
         }
-        for piece in pieces(table, len(ids)):
+        for piece in layout.pieces(len(ids)):
             records = table.read_records(ids[piece])
             for name, at in layout.parts.items():
                 parts[name][piece] = records[:, at]
@@ -29,12 +28,6 @@ def to_tensors(table: Table) -> dict[str, torch.Tensor]:
         "weight": parts.pop("weights"),
     }
     return {name: torch.from_numpy(array) for name, array in (arrays | parts).items()}
-
-
-def pieces(table: Table, count: int) -> list[slice]:
-    """Slices of ``count`` records, so that no second copy of them all is needed."""
-    rows = max(_FLOATS_PER_PIECE // table.store.layout.width, 1)
-    return [slice(start, start + rows) for start in range(0, count, rows)]
 
 
 def needed_names(table: Table, given: Mapping[str, torch.Tensor]) -> list[str]:
@@ -68,7 +61,7 @@ def from_tensors(table: Table, given: Mapping[str, torch.Tensor]) -> Table:
     loaded = Table.from_description(
         saved | {"dim": table.dim, "size": len(ids), "step": step}, table.optimizer
     )
-    for piece in pieces(table, len(ids)):
+    for piece in table.store.layout.pieces(len(ids)):
         values = {name: given[name][piece].float().numpy(force=True) for name in shapes}
         state = {slot.name: values[slot.name][:, 0] if slot.per_row else values[slot.name] for slot in slots}
         loaded.assign(ids[piece], values["weight"], state or None)

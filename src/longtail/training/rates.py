@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from longtail.models.base import Model, Priors
-from longtail.models.features import SLOPES, sparse_features
+from longtail.models.features import linear_features
 from longtail.optimizers import Adam, Ftrl, Optimizer, Sgd
 from longtail.training.settings import Settings
 
@@ -42,7 +42,7 @@ def choose_rates(
     rates = 0.5 * np.minimum(priors.spreads, 1)
     # A row's terms all move at once. Their noise adds up in squares, and their overshoot in full.
     rates *= min(1, 0.6 / np.sqrt(np.sum(rates**2 * priors.terms)), 6 / np.sum(rates * priors.terms))
-    number_of = {feature: i for i, feature in enumerate([*sparse_features(model.schema), SLOPES])}
+    number_of = {feature: i for i, feature in enumerate(linear_features(model.schema))}
     for feature, optimizer in zip(model.features, optimizers, strict=True):
         number = number_of[feature._replace(is_embedded=False)]
         rate, precision = float(rates[number]), priors.precisions[number]

@@ -116,9 +116,7 @@ class Settings:
 
     def new_optimizer(self, is_embedded: bool) -> Optimizer:
         """A deep model's linear part always has FTRL."""
-        optimizer = Ftrl() if self.is_deep and not is_embedded else _OPTIMIZERS[self.optimizer_name]()
-        self.apply_rates(optimizer, is_embedded)
-        return optimizer
+        return Ftrl() if self.is_deep and not is_embedded else _OPTIMIZERS[self.optimizer_name]()
 
     def sets_rate_of(self, is_embedded: bool) -> bool:
         return self.lr is not None and is_embedded == self.is_deep

@@ -16,7 +16,7 @@ from longtail.data.schema import BOTH, LIST, NUMBER, Column
 from longtail.kernels.text import MISSING_KEY
 from longtail.models.base import Model
 from longtail.models.features import Feature, bins_of, sparse_features, with_crosses
-from longtail.table.distinct import distinct
+from longtail.table.distinct import distinct, first_places
 from longtail.training.trained import Trained
 
 _SPELLINGS_KEPT = 200
@@ -56,8 +56,7 @@ def note_spellings(trained: Trained, sample: list[pa.Table], rows: int) -> None:
         sizes = np.abs(_strengths(feature, table.lookup(np.array(list(map(int, known)), np.int64))))
         candidates += [(-size, name, key, known[key]) for key, size in zip(known, sizes, strict=True)]
         keys, numbers = distinct(keys)
-        first_rows = np.empty(len(keys), np.int64)
-        first_rows[numbers[::-1]] = np.arange(len(numbers))[::-1]
+        first_rows = first_places(numbers, len(keys))
         sizes = np.abs(_strengths(feature, table.lookup(keys)))
         for i in np.lexsort((keys, -sizes))[:_SPELLINGS_KEPT].tolist():
             if str(keys[i]) not in known:

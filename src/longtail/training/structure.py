@@ -124,7 +124,7 @@ def check_unchanged(given: Settings, saved: Settings, schema: Schema) -> None:
     for name, value in current.items():
         if folded(_typed(getattr(given, name) or value)) != folded(_typed(value)):
             raise _changed(name, _typed(getattr(given, name)), _typed(value))
-    histories = {column.name: column.item for column in schema.columns if column.item}
+    histories = schema.histories
     if given.history is not None and _histories(names, given) != histories:
         raise _changed(
             "history", *(" ".join(map(":".join, each)) for each in (given.history, histories.items()))

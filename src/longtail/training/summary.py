@@ -48,7 +48,7 @@ def describe_schema(schema: Schema) -> dict[str, Any]:
         "weight": schema.weight,
         "columns": _kinds(schema),
         "crosses": schema.crosses,
-        "histories": {column.name: column.item for column in schema.columns if column.item},
+        "histories": schema.histories,
         "ignored": [name or "(unnamed)" for name in schema.names if name not in used],
     }
 
