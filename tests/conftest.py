@@ -17,7 +17,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-collect_ignore = ["ops/tensorflow_cases.py"]  # A program, which loads TensorFlow.
+collect_ignore = ["ops/tensorflow_cases.py", "upkeep/deeprec_files.py"]  # Programs, which load TensorFlow.
 
 
 class Outcome(NamedTuple):

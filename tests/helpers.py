@@ -5,6 +5,7 @@ import numpy as np
 
 import longtail as lt
 from longtail import checkpoint
+from longtail.table import contents as sections
 
 # Each with every setting in play.
 OPTIMIZERS = {
@@ -26,7 +27,11 @@ def contents(table):
     """All of a table's state, bit for bit."""
     ids = table.ids()
     slots = {name: values.tobytes() for name, values in table.slots(ids).items()}
-    return ids.tolist(), table.lookup(ids).tobytes(), slots, table.describe()
+    others = {}
+    for section, piece in sections.everything(table):
+        for name in piece.keys() - table.store.layout.parts.keys():
+            others.setdefault((section, name), []).extend(piece[name].tolist())
+    return ids.tolist(), table.lookup(ids).tobytes(), slots, table.describe(), others
 
 
 def model_contents(folder):

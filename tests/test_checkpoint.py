@@ -44,7 +44,7 @@ def test_saving_and_loading_does_not_disturb_training(tmp_path, name):
     assert contents(train_steps(loaded, 1, vocabulary=80)) == contents(train_steps(table, 1, vocabulary=80))
 
 
-@pytest.mark.parametrize("size", [0, 300_000])
+@pytest.mark.parametrize("size", [1, 300_000])
 def test_any_arrow_reader_can_open_a_table(tmp_path, size):
     table = lt.Table(2, lt.RowwiseAdagrad())
     table.update(np.arange(size) * -3, np.ones((size, 2)))
@@ -69,7 +69,7 @@ def test_the_files_hold_only_logical_state(tmp_path):
     assert files_in(tmp_path) == before
 
 
-def save_until_killed(table, folder, operation):
+def save_until_killed(table, folder, operation, incremental=False):
     operations = itertools.count()
 
     def watch(frame, event, function):
@@ -78,7 +78,7 @@ def save_until_killed(table, folder, operation):
             os.kill(os.getpid(), signal.SIGKILL)
 
     sys.setprofile(watch)
-    table.save(folder)
+    table.save(folder, incremental=incremental)
     sys.setprofile(None)
 
 

@@ -10,8 +10,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 # A module may import from its own layer and from those before it.
 LAYERS = [
-    {"__init__", "errors", "_settings", "_arrow", "kernels"},
-    {"ops", "optimizers", "initializers"},
+    {"__init__", "errors", "_settings", "_arrow", "_files", "kernels"},
+    {"ops", "optimizers", "initializers", "policies"},
     {"table"},
     {"data", "checkpoint"},
     {"torch", "jax"},

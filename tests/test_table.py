@@ -48,14 +48,14 @@ def test_keeps_every_row_through_growth_and_removal(stride):
 
 def test_removed_records_are_reused_and_start_afresh():
     table = train_steps(lt.Table(4, lt.Ftrl()), seed=0)
-    ids, slabs = table.ids(), len(table.store._records._slabs)
+    ids, slabs = table.ids(), len(table.store.tiers.all[0].records._slabs)
     for turn in range(1, 200):
         table.remove(table.ids())
         table.update(ids + 1000 * turn, np.ones((len(ids), 4)))
     new = lt.Table(4, lt.Ftrl())
     new.update(table.ids(), np.ones((len(ids), 4)))
     assert contents(table)[:3] == contents(new)[:3]
-    assert len(table.store._records._slabs) == slabs
+    assert len(table.store.tiers.all[0].records._slabs) == slabs
 
 
 def test_lookup_writes_nothing_and_takes_any_shape():

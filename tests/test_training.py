@@ -38,7 +38,7 @@ def test_the_linear_model_takes_the_steps_that_its_tables_would(name):
     schema = Schema([], True, "label", Classes(), None, columns, [], label_mean=0.5)
     keys, numbers = rng.integers(0, 40, (1, 200)), rng.normal(0, 3, (1, 200))
     labels, weights = rng.integers(0, 2, 200).astype(np.float32), rng.uniform(0.5, 2, 200)
-    model = Linear(schema, linear_tables(schema, OPTIMIZERS[name]))
+    model = Linear(schema, linear_tables(schema, lambda _: {"optimizer": OPTIMIZERS[name]()}))
     batch = Batch(keys, numbers, labels, weights, [])
     scores = [
         model.learn(make_block(schema, [rows]), even_bounds(100, 20)) for rows in (batch[:100], batch[100:])

@@ -10,6 +10,8 @@ _EXPORTS = {
     "errors": ["CheckpointError", "DataError", "LongtailError"],
     "initializers": ["Constant", "Normal", "TruncatedNormal", "Uniform", "Zeros"],
     "optimizers": ["Adagrad", "AdagradDecay", "Adam", "AdamW", "Ftrl", "GroupFtrl", "RowwiseAdagrad", "Sgd"],
+    "policies": ["BloomFilter", "CountFilter", "Expiry", "LfuCap", "LruCap", "SmallWeight"],
+    "checkpoint.deeprec": ["import_deeprec"],
     "kernels.threads": ["get_num_threads", "set_num_threads"],
     "table": ["Table"],
     "data.keys": ["hash_ids"],
@@ -21,12 +23,14 @@ if TYPE_CHECKING:
     from longtail import jax as jax
     from longtail import ops as ops
     from longtail import torch as torch
+    from longtail.checkpoint.deeprec import import_deeprec as import_deeprec
     from longtail.data.keys import hash_ids as hash_ids
     from longtail.errors import *  # noqa: F403
     from longtail.initializers import *  # noqa: F403
     from longtail.kernels.threads import get_num_threads as get_num_threads
     from longtail.kernels.threads import set_num_threads as set_num_threads
     from longtail.optimizers import *  # noqa: F403
+    from longtail.policies import *  # noqa: F403
     from longtail.table import Table as Table
 
 

@@ -32,8 +32,8 @@ class Settings:
         if isinstance(value, bool) or not isinstance(value, numbers.Integral if whole else numbers.Real):
             raise TypeError(f"{owner}: {name} must be {kind}, got {value!r}.")
         if not low <= value <= high:
-            limits = [f"at least {low:g}"] if low > -_LARGEST else []
-            limits += ["below 1" if high == BELOW_ONE else f"at most {high:g}"] if high < _LARGEST else []
+            limits = [f"at least {low:.12g}"] if low > -_LARGEST else []
+            limits += ["below 1" if high == BELOW_ONE else f"at most {high:.12g}"] if high < _LARGEST else []
             raise LongtailError(f"{owner}: {name} must be {', '.join([kind, *limits])}, got {value!r}.")
         object.__setattr__(self, name, math.trunc(value) if whole else float(value))
 

@@ -7,6 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+import longtail as lt
+
 from .twins import Model, assert_close, batch
 
 STEPS = 12
@@ -61,6 +63,13 @@ def work(rank, folder):
     if rank:  # The other rank does not use the table in this step.
         model.user(torch.tensor([12345])).sum().backward()
     sparse.step()
+    counted = lt.Table(1, admission=lt.CountFilter(4))
+    counted.update([5 + rank], [[1]])
+    module = lt.torch.Embedding(counted)
+    optimizer = lt.torch.Optimizer(module)
+    module(torch.tensor([1, 1, 2 + rank])).sum().backward()
+    optimizer.step()
+    assert (counted.counts([1, 2, 3, 5, 6]).tolist(), counted.ids().tolist()) == ([4, 1, 1, 1, 0], [1])
     torch.save(found | {"state": model.state_dict()}, f"{folder}/{rank}.pt")
     dist.destroy_process_group()
 

@@ -99,7 +99,12 @@ def test_a_deep_model_takes_the_steps_that_its_tables_would(name):
     rows = list(zip(item.tolist(), x, *lists, labels, batch.weights, strict=True))
 
     model = Deep.untrained(
-        SCHEMA, function, DIM, (), 0, lambda own: OPTIMIZERS[name]() if own else lt.Ftrl(0.1)
+        SCHEMA,
+        function,
+        DIM,
+        (),
+        0,
+        lambda own: {"optimizer": OPTIMIZERS[name]() if own.is_embedded else lt.Ftrl(0.1)},
     )
     model.dense_lr, model.dense_l2 = 0.01, 0.02
     tables, weights, adam = copy.deepcopy(model.tables), model.state.params["weights"], optax.adam(0.01)

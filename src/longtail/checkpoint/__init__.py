@@ -1,5 +1,5 @@
 """State on disk: immutable, checksummed Arrow files, published by replacing one manifest."""
 
-from longtail.checkpoint.state import State, load, load_table, save, save_table
+from longtail.checkpoint.state import EXPORTED, State, export, load, refresh, save
 
-__all__ = ["State", "load", "load_table", "save", "save_table"]
+__all__ = ["EXPORTED", "State", "export", "load", "refresh", "save"]

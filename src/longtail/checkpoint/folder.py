@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,13 +12,14 @@ import xxhash
 
 from longtail.errors import CheckpointError
 
-VERSION = 1
+VERSION = 2
 MANIFEST = "longtail-manifest.json"
 LOCK = "longtail.lock"
 _PARTIAL = "longtail-partial.tmp"
 _DATA_FILE = re.compile(r"longtail-[0-9a-f]{32}\.arrow")
 
 Manifest = dict[str, Any]
+Link = dict[str, Any]  # An entry of its "chain".
 
 
 def is_published(folder: Path) -> bool:
@@ -74,11 +75,16 @@ def write_file(folder: Path, fill: Callable[[Any], object], name: str | None = N
     return name
 
 
-def publish(folder: Path, manifest: Manifest) -> None:
-    """Switch to a manifest whose files are already on disk."""
+def sealed(manifest: Manifest) -> tuple[str, bytes]:
+    """The version that a manifest will have, and its file's content."""
     body = {"format": "longtail", "version": VERSION, **manifest}
-    text = json.dumps({**body, "checksum": _checksum(body)}, allow_nan=False)
-    write_file(folder, lambda file: file.write(text.encode()), MANIFEST)
+    text = json.dumps({**body, "checksum": _checksum(body)}, allow_nan=False).encode()
+    return xxhash.xxh3_128_hexdigest(text), text
+
+
+def publish(folder: Path, text: bytes) -> None:
+    """Switch to a manifest whose files are already on disk."""
+    write_file(folder, lambda file: file.write(text), MANIFEST)
 
 
 def sweep(folder: Path) -> None:
@@ -108,9 +114,10 @@ def tidy(folder: Path) -> None:
 
 
 def read_manifest(folder: Path) -> Manifest:
+    """In today's format, and with its ``version_of`` under the key "id"."""
     path = folder / MANIFEST
     try:
-        manifest = json.loads(path.read_bytes())
+        manifest = json.loads(text := path.read_bytes())
         checksum, version = manifest.pop("checksum"), int(manifest["version"])
     except (FileNotFoundError, NotADirectoryError):
         raise CheckpointError(f"{folder}: no saved model or table here ({MANIFEST} is missing).") from None
@@ -122,39 +129,60 @@ def read_manifest(folder: Path) -> Manifest:
         )
     if checksum != _checksum(manifest):
         raise CheckpointError(f"{path} is damaged: its checksum does not match.")
-    return manifest
+    if version == 1:  # It has a base alone, and in that only rows.
+        rows = {table["name"]: {"rows": [table["file"], table["size"]]} for table in manifest["tables"]}
+        manifest["chain"] = [{"parent": None, "sections": rows}]
+    return manifest | {"id": xxhash.xxh3_128_hexdigest(text)}
 
 
 @contextlib.contextmanager
-def reading(folder: Path) -> Iterator[tuple[Manifest, dict[str, BinaryIO]]]:
-    """The manifest and its files, open and verified. A writer that publishes meanwhile does no harm."""
+def reading(
+    folder: Path, needed: Callable[[Manifest], Iterable[str]]
+) -> Iterator[tuple[Manifest, dict[str, BinaryIO]]]:
+    """The manifest and some of its files, open and verified. A writer may publish meanwhile."""
     while True:
         manifest = read_manifest(folder)
         with contextlib.ExitStack() as stack:
             try:
-                paths = [folder / Path(name).name for name in manifest["files"]]
+                paths = [folder / Path(name).name for name in dict.fromkeys(needed(manifest))]
                 files: dict[str, BinaryIO] = {
                     path.name: stack.enter_context(path.open("rb")) for path in paths
                 }
             except FileNotFoundError as error:
                 if read_manifest(folder) != manifest:
                     continue
-                raise CheckpointError(f"{error.filename} is missing from the checkpoint.") from None
+                missing = _described(Path(error.filename), manifest)
+                raise CheckpointError(f"{missing} is missing from the checkpoint.") from None
             for name, file in files.items():
-                _verify(folder / name, file, manifest["files"][name])
+                _verify(folder / name, file, manifest)
             yield manifest, files
             return
 
 
-def _verify(path: Path, file: BinaryIO, size: int) -> None:
-    if (found := os.fstat(file.fileno()).st_size) != size:
-        raise CheckpointError(f"{path} is damaged: it has {found} bytes instead of {size}.")
-    checksum = xxhash.xxh3_128()
+def _verify(path: Path, file: BinaryIO, manifest: Manifest) -> None:
+    checksum, size = xxhash.xxh3_128(), manifest["files"][path.name]
     while block := file.read(1 << 20):
         checksum.update(block)
-    if _name_for(checksum) != path.name:
-        raise CheckpointError(f"{path} is damaged: its checksum does not match.")
-    file.seek(0)
+    if (found := _name_for(checksum)) == path.name:
+        return
+    if found in manifest["files"]:
+        cause = f"it repeats {_described(Path(found), manifest)}"
+    elif file.tell() < size:
+        cause = f"it has {file.tell()} bytes instead of {size}, so it is cut off or from another checkpoint"
+    else:
+        cause = "its checksum does not match, so it is altered or from another checkpoint"
+    raise CheckpointError(f"{_described(path, manifest)} is damaged: {cause}.")
+
+
+def _described(path: Path, manifest: Manifest) -> str:
+    for number, link in enumerate(manifest["chain"]):
+        if number and path.name in files_of([link]):
+            return f"{path} (delta {number} of {len(manifest['chain']) - 1})"
+    return str(path)
+
+
+def files_of(links: list[Link]) -> list[str]:
+    return [file for link in links for own in link["sections"].values() for file, _ in own.values()]
 
 
 def _name_for(checksum: xxhash.xxh3_128) -> str:

@@ -1,20 +1,25 @@
-"""Tables and what goes with them, to and from a checkpoint's files, a few megabytes at a time."""
+"""Tables and what goes with them, to and from a checkpoint, a few megabytes at a time."""
 
-import functools
-import os
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-import pyarrow as pa
 
-from longtail._arrow import to_arrow, to_numpy
+from longtail._settings import from_json
+from longtail.checkpoint import chain, columns
 from longtail.checkpoint import folder as folders
+from longtail.checkpoint.folder import Link, Manifest
 from longtail.errors import CheckpointError
-from longtail.table import Table
+from longtail.optimizers import OPTIMIZERS
+from longtail.table import Table, contents
+from longtail.table.budget import Budget
+from longtail.table.frozen import Sections, freeze, frozen_dtype
 from longtail.table.locks import holding
+
+EXPORTED = "exported "  # Before the kind that it was made from.
 
 
 @dataclass
@@ -25,109 +30,138 @@ class State:
     vectors: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-def save(state: State, folder: Path) -> None:
-    """Replace the folder's checkpoint. A crash at any point leaves the old one or the new one."""
-    with folders.writing(folder):
+def save(state: State, folder: Path, *, incremental: bool = False) -> None:
+    """Replace the folder's checkpoint. A crash at any point leaves the old one or the new one.
+
+    With ``incremental``, a delta is added to it where that is possible and worth while.
+    """
+    with folders.writing(folder), holding([table.locks for table in state.tables.values()], rows=False):
+        version = None
         try:
-            with holding([table.locks for table in state.tables.values()], rows=False):
-                tables = _write_tables(folder, state.tables)
-            vectors = {
-                name: folders.write_file(folder, functools.partial(_write_vector, vector))
+            old = _extensible(state, folder) if incremental else None
+            links = [
+                *(old["chain"] if old else ()),
+                chain.write_link(folder, state.tables, old["id"] if old else None),
+            ]
+            vectors = {  # Histograms are mostly zeros.
+                name: str(columns.write(folder, [{"value": vector}], "zstd"))
                 for name, vector in state.vectors.items()
             }
-            names = [table["file"] for table in tables] + list(vectors.values())
-            files = {name: (folder / name).stat().st_size for name in names}
-            body = {"kind": state.kind, "files": files, "details": state.details}
-            folders.publish(folder, {**body, "tables": tables, "vectors": vectors})
+            tables = [{"name": name, **table.describe()} for name, table in state.tables.items()]
+            body = {"kind": state.kind, "details": state.details, "tables": tables, "vectors": vectors}
+            if old and not links[-1]["sections"] and body.items() <= old.items():
+                return
+            sizes = {
+                name: (folder / name).stat().st_size for name in [*folders.files_of(links), *vectors.values()]
+            }
+            version, text = folders.sealed({**body, "files": sizes, "chain": links})
+            folders.publish(folder, text)
         finally:
+            if version is not None and version == folders.version_of(folder):  # Even if a sync then failed.
+                _note_version(state.tables, folder, version)
             folders.sweep(folder)
 
 
-def load(folder: Path, kind: str) -> State:
-    with folders.reading(folder) as (manifest, files):
+def export(state: State, folder: Path, int8: Collection[str]) -> None:
+    """Save read-only copies of the tables. Those named in ``int8`` are quantized."""
+    with folders.writing(folder):
+        kind = EXPORTED + state.kind
+        if folders.is_published(folder) and (found := folders.read_manifest(folder)["kind"]) != kind:
+            raise CheckpointError(
+                f"{folder} holds {named(found)}, which an export would replace. Use another."
+            )
+        tables = {}
+        with holding([table.locks for table in state.tables.values()], rows=False):
+            for name, table in state.tables.items():
+                dtype = frozen_dtype(table, name in int8)
+                tables[name] = Table.frozen(table.describe() | {"dtype": dtype}, freeze(table, dtype))
+        save(dataclasses.replace(state, kind=kind, tables=tables), folder)
+
+
+def load(folder: Path, kind: str, budget: Budget | None = None) -> State:
+    """A checkpoint of this kind, or an export of one, whose tables are mapped."""
+    with folders.reading(folder, lambda manifest: manifest["files"]) as (manifest, files):
+        if manifest["kind"].removeprefix(EXPORTED) != kind:
+            raise CheckpointError(f"{folder} holds {named(manifest['kind'])}, not a {kind}.")
+        described = {saved["name"]: saved for saved in manifest["tables"]}
         if manifest["kind"] != kind:
-            raise CheckpointError(f"{folder} holds a saved {manifest['kind']}, not a {kind}.")
-        batches = {name: _read_batches(file) for name, file in files.items()}
-        tables = {saved["name"]: _read_table(saved, batches[saved["file"]]) for saved in manifest["tables"]}
-        vectors = {name: _read_vector(files[file]) for name, file in manifest["vectors"].items()}
-        return State(kind, tables, manifest["details"], vectors)
+            sections: dict[str, Sections] = {name: {} for name in described}
+            for name, section, piece in chain.read_link(
+                manifest["chain"][0], [*described], files, mapped=True
+            ):
+                sections[name][section] = piece
+            tables = {name: Table.frozen(saved, sections[name]) for name, saved in described.items()}
+        else:
+            tables = {name: Table.from_description(saved, budget=budget) for name, saved in described.items()}
+            if budget:
+                tiers = [table.writable.tiers for table in tables.values()]
+                shares = budget.fair_shares([each.expected * each.bytes_per_id for each in tiers])
+                for each, share in zip(tiers, shares, strict=True):
+                    each.claim(share)
+            _apply(manifest["chain"], tables, files)
+        return _state(folder, manifest, tables, files)
 
 
-def save_table(table: Table, path: str | os.PathLike[str]) -> None:
-    folder = Path(path)
-    try:
-        kind = folders.read_manifest(folder)["kind"]
-    except CheckpointError:
-        kind = "table"
-    if kind != "table":
-        raise CheckpointError(
-            f"{folder} holds a saved {kind}, which a table would replace. Use another folder."
-        )
-    save(State("table", {"table": table}), folder)
+def refresh(state: State, folder: Path, budget: Budget | None = None) -> State | None:
+    """The checkpoint that the folder now holds, or None if that is ``state``.
+
+    If new deltas are enough, they go into ``state``'s own tables, whose readers see all of them or none.
+    """
+    with holding([table.locks for table in state.tables.values()], rows=False):
+        versions = {table.store.equal_to for table in state.tables.values()}
+        version = versions.pop() if len(versions) == 1 else None
+
+        def news(manifest: Manifest) -> list[Link]:
+            parents = [link["parent"] for link in manifest["chain"]]
+            return manifest["chain"][parents.index(version) :] if version and version in parents else []
+
+        def needed(manifest: Manifest) -> list[str]:
+            return (
+                [*folders.files_of(news(manifest)), *manifest["vectors"].values()] if news(manifest) else []
+            )
+
+        with folders.reading(folder, needed) as (manifest, files):
+            if manifest["id"] == version:
+                return None
+            if links := news(manifest):
+                with holding([table.locks for table in state.tables.values()]):
+                    _apply(links, state.tables, files)
+                    for saved in manifest["tables"]:
+                        table = state.tables[saved["name"]]
+                        table.writable.step, table.writable.faded_at = saved["step"], saved["faded_at"]
+                        vars(table.optimizer).update(vars(from_json(OPTIMIZERS, saved["optimizer"])))
+                return _state(folder, manifest, state.tables, files)
+    return load(folder, state.kind.removeprefix(EXPORTED), budget)
 
 
-def load_table(path: str | os.PathLike[str]) -> Table:
-    return load(Path(path), "table").tables["table"]
+def _extensible(state: State, folder: Path) -> Manifest | None:
+    version = folders.version_of(folder)
+    if not version or any(
+        table.writable.changes.epoch_of(version) is None for table in state.tables.values()
+    ):
+        return None
+    manifest = folders.read_manifest(folder)
+    is_same = [saved["name"] for saved in manifest["tables"]] == list(state.tables)
+    return manifest if is_same and chain.is_worth_extending(folder, manifest) else None
 
 
-def _schema(table: Table) -> pa.Schema:
-    parts = [
-        (name, pa.list_(pa.float32(), at.stop - at.start)) for name, at in table.store.layout.parts.items()
-    ]
-    return pa.schema([("id", pa.int64()), *parts])
+def _apply(links: list[Link], tables: dict[str, Table], files: dict[str, BinaryIO]) -> None:
+    for link in links:
+        for name, section, piece in chain.read_link(link, list(tables), files):
+            contents.restore(tables[name], section, piece)
 
 
-def _write_tables(folder: Path, tables: dict[str, Table]) -> list[dict[str, Any]]:
-    """Tables with the same columns share a file, so a thousand features need no thousand syncs."""
-    groups: dict[pa.Schema, list[str]] = {}
-    for name, table in tables.items():
-        groups.setdefault(_schema(table), []).append(name)
-    files = {}
-    for schema, names in groups.items():
-        fill = functools.partial(_write_group, schema, [tables[name] for name in names])
-        files.update(dict.fromkeys(names, folders.write_file(folder, fill)))
-    return [{"name": name, "file": files[name], **table.describe()} for name, table in tables.items()]
+def _state(folder: Path, manifest: Manifest, tables: dict[str, Table], files: dict[str, BinaryIO]) -> State:
+    vectors = {name: next(columns.read(files[file]))["value"] for name, file in manifest["vectors"].items()}
+    _note_version(tables, folder, manifest["id"])
+    return State(manifest["kind"], tables, manifest["details"], vectors)
 
 
-def _write_group(schema: pa.Schema, tables: list[Table], file: BinaryIO) -> None:
-    with pa.ipc.new_file(file, schema) as writer:
-        for table in tables:
-            ids = table.ids()
-            for piece in table.store.layout.pieces(len(ids)):
-                records = table.read_records(ids[piece])
-                parts = [
-                    pa.FixedSizeListArray.from_arrays(to_arrow(records[:, at]), at.stop - at.start)
-                    for at in table.store.layout.parts.values()
-                ]
-                writer.write_batch(pa.record_batch([to_arrow(ids[piece]), *parts], schema=schema))
+def _note_version(tables: dict[str, Table], folder: Path, version: str) -> None:
+    place = str(folder.resolve())
+    for table in tables.values():
+        table.store.note_version(place, version)
 
 
-def _write_vector(vector: np.ndarray, file: BinaryIO) -> None:
-    batch = pa.record_batch([to_arrow(vector)], names=["value"])
-    # Histograms are mostly zeros.
-    with pa.ipc.new_file(
-        file, batch.schema, options=pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-    ) as writer:
-        writer.write_batch(batch)
-
-
-def _read_vector(file: BinaryIO) -> np.ndarray:
-    values = next(_read_batches(file))["value"]
-    return to_numpy(values, np.float32 if values.type == pa.float32() else np.float64)
-
-
-def _read_batches(file: BinaryIO) -> Iterator[pa.RecordBatch]:
-    # Read, not mapped: mapped pages would count as a second copy of the table.
-    file.seek(8)  # Past the magic number, an Arrow file is an Arrow stream.
-    yield from pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False))
-
-
-def _read_table(saved: dict[str, Any], batches: Iterator[pa.RecordBatch]) -> Table:
-    table = Table.from_description(saved)
-    while len(table) < saved["size"]:
-        batch = next(batches)
-        records = np.empty((len(batch), table.store.layout.width), np.float32)
-        for name, at in table.store.layout.parts.items():
-            records[:, at] = to_numpy(batch[name].values, np.float32).reshape(len(batch), -1)
-        table.write_records(to_numpy(batch["id"], np.int64).copy(), records)
-    return table
+def named(kind: str) -> str:
+    return f"an {kind}" if kind.startswith(EXPORTED) else f"a saved {kind}"

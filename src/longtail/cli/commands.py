@@ -1,6 +1,6 @@
 """The commands and their options. Each imports what it needs when it runs, so that --help is quick."""
 
-import csv
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,76 +8,9 @@ from typing import Any
 import click
 
 import longtail
+from longtail.cli import options
+from longtail.cli.options import PATH, list_option, number_option, pair_option
 from longtail.cli.terminal import metric_lines, say, show, show_json, summary_lines
-
-_PATH = click.Path(path_type=Path, readable=False)
-_SEPARATORS = {"space": " ", "tab": "\t", "\\t": "\t"}
-
-
-def _split(text: str) -> list[str]:
-    """Comma-separated names, in double quotes where they hold a comma."""
-    rows = csv.reader(text.splitlines(), skipinitialspace=True)
-    return [name.strip() for row in rows for name in row if name.strip()]
-
-
-def _list_option(name: str, help: str, *, nested: bool = False) -> Any:
-    def parse(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[Any] | None:
-        lists = [_split(text) for text in given]
-        return (lists if nested else [name for names in lists for name in names]) if given else None
-
-    return click.option(name, help=help, metavar="A,B,...", multiple=True, callback=parse)
-
-
-def _number_option(name: str, help: str, kind: Any = float, **more: Any) -> Any:
-    return click.option(name, help=help, type=kind, metavar="X" if kind is float else "N", **more)
-
-
-def _one_character(context: click.Context, option: click.Parameter, given: str | None) -> str | None:
-    given = "\t" if given in ("tab", "\\t") else given
-    if given is not None and (len(given.encode()) != 1 or given in '"\r\n'):
-        raise click.BadParameter(f"must be one ASCII character, or the word tab; got {given!r}.")
-    return given
-
-
-def _pair_option(name: str, parameter: str, between: str, metavar: str, help: str) -> Any:
-    def parse(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[Any] | None:
-        pairs = [text.partition(between)[::2] for text in given]
-        if not all(map(all, pairs)):
-            raise click.BadParameter(f"must be {metavar}, got {' '.join(given)!r}.")
-        words = _SEPARATORS if between == "=" else {}
-        return [[first, words.get(second.lower(), second)] for first, second in pairs] or None
-
-    return click.option(name, parameter, help=help, metavar=metavar, multiple=True, callback=parse)
-
-
-def _widths(context: click.Context, option: click.Parameter, given: str | None) -> list[int] | None:
-    return None if given is None else [click.INT(width, option, context) for width in _split(given)]
-
-
-def _data(command: Any) -> Any:
-    """The files, and how to read those that are text."""
-    quotes = click.option("--no-quotes", is_flag=True, help='In text files, " is a letter like any other.')
-    delimiter = click.option(
-        "--delimiter", metavar="CHARACTER", callback=_one_character, help="In text files. Default: detected."
-    )
-    return click.argument("data", nargs=-1, required=True, type=_PATH)(delimiter(quotes(command)))
-
-
-_model = click.argument("model", type=_PATH)
-_function = click.option("--model", "function", metavar="FILE.py:NAME", help="Your own model's function.")
-_lists = _pair_option(
-    "--list",
-    "lists",
-    "=",
-    "COLUMN=SEPARATOR",
-    "Text that is a list, as in 'genres=|' or tags=space. Repeatable.",
-)
-_positive = _list_option("--positive", "Label values of the positive class.")
-_negative = _list_option("--negative", "Label values of the negative class.")
-_threads = _number_option(
-    "--threads", "For all but XLA, which has its own. Default: all cores.", click.IntRange(1, 1024)
-)
-_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 def _show_result(title: str, metrics: dict[str, Any], as_json: bool) -> None:
@@ -94,50 +27,69 @@ def app() -> None:
 
 
 @app.command()
-@_data
-@click.option("--out", type=_PATH, default="model", metavar="FOLDER", help="Where to save. Default: model.")
+@options.data_files
+@click.option("--out", type=PATH, default="model", metavar="FOLDER", help="Where to save. Default: model.")
 @click.option("--label", metavar="COLUMN", help="Default: the column 'label', or c0 without a header.")
 @click.option("--task", metavar="NAME", help="binary (the default) or regression.")
-@_positive
-@_negative
+@options.positive
+@options.negative
 @click.option("--weight", metavar="COLUMN", help="A column that weighs each row.")
-@_list_option("--ignore", "Columns to leave out.")
-@_list_option("--categorical", "Columns to read as ids only.")
-@_list_option("--numeric", "Columns to read as numbers only.")
-@_list_option("--cross", "Learn a weight for each combination of these columns. Repeatable.", nested=True)
-@_lists
-@_pair_option(
+@list_option("--ignore", "Columns to leave out.")
+@list_option("--categorical", "Columns to read as ids only.")
+@list_option("--numeric", "Columns to read as numbers only.")
+@list_option("--cross", "Learn a weight for each combination of these columns. Repeatable.", nested=True)
+@options.lists
+@pair_option(
     "--history", "history", ":", "LIST:ITEM", "Past items, oldest first, and the candidate. Repeatable."
 )
-@_number_option("--history-length", "How many of the latest items count. Default: 50.", int)
+@number_option("--history-length", "How many of the latest items count. Default: 50.", int)
 @click.option(
     "--model",
     metavar="NAME",
     help="lr (the default), fm, wdl, deepfm, dcnv2, dlrm, din, dien, or your own FILE.py:FUNCTION.",
 )
-@_number_option("--dim", "The width of embeddings. Default: 16.", int)
-@click.option("--hidden", metavar="N,N,...", callback=_widths, help="The MLP's layers. Default: 256,128,64.")
+@number_option("--dim", "The width of embeddings. Default: 16.", int)
+@click.option(
+    "--hidden", metavar="N,N,...", callback=options.widths, help="The MLP's layers. Default: 256,128,64."
+)
 @click.option(
     "--optimizer",
     metavar="NAME",
     help="ftrl (the default), group-ftrl, adagrad, rowwise-adagrad, adagrad-decay, adam, adamw or sgd.",
 )
-@_number_option("--lr", "Learning rate of lr's weights, or of embeddings. Default: chosen from the data.")
-@_number_option("--dense-lr", "Adam's rate for dense layers. Default: 0.001.")
-@_number_option("--dense-l2", "The L2 penalty on dense layers. Default: 0.")
-@_number_option("--l1", "FTRL's L1 penalty, which zeroes weights. Default: 0.")
-@_number_option("--l2", "FTRL's L2 penalty. Default: chosen from the data.")
-@_number_option("--l2-shrinkage", "FTRL's L2 penalty at each step. Default: 0.")
-@_number_option("--lr-power", "How FTRL's rate falls. Default: -0.5.")
-@_number_option("--epochs", "Default: as many as help a small file, and 1 for a large one.", int)
-@_number_option("--batch-size", "Rows in a step. Default: from 8 to 2048, by the amount of data.", int)
-@click.option("--valid", type=_PATH, multiple=True, metavar="DATA", help="Rows to tune on and report on.")
-@_number_option("--seed", "For shuffling and first weights. Default: 0.", int)
+@number_option("--lr", "Learning rate of lr's weights, or of embeddings. Default: chosen from the data.")
+@number_option("--dense-lr", "Adam's rate for dense layers. Default: 0.001.")
+@number_option("--dense-l2", "The L2 penalty on dense layers. Default: 0.")
+@number_option("--l1", "FTRL's L1 penalty, which zeroes weights. Default: 0.")
+@number_option("--l2", "FTRL's L2 penalty. Default: chosen from the data.")
+@number_option("--l2-shrinkage", "FTRL's L2 penalty at each step. Default: 0.")
+@number_option("--lr-power", "How FTRL's rate falls. Default: -0.5.")
+@number_option("--epochs", "Default: as many as help a small file, and 1 for a large one.", int)
+@number_option("--batch-size", "Rows in a step. Default: from 8 to 2048, by the amount of data.", int)
+@click.option("--valid", type=PATH, multiple=True, metavar="DATA", help="Rows to tune on and report on.")
+@number_option("--seed", "For shuffling and first weights. Default: 0.", int)
+@number_option("--min-count", "An id gets a row once it has occurred this often. Default: at once.", int)
+@number_option("--bloom", "Count in a Bloom filter with room for this many ids a feature.", int)
+@number_option("--expiry", "Forget ids that are idle for more than this many steps.", int)
+@number_option("--small-weight", "Forget rows for which half the sum of squares is below this.")
+@number_option("--max-keys", "The most rows that a feature keeps.", int)
+@click.option("--cap-by", metavar="NAME", help="Which go then: lfu, the rarest (the default), or lru.")
+@click.option("--dtype", metavar="NAME", help="Of embeddings: float32 (the default), bfloat16 or float16.")
+@pair_option(
+    "--embeddings", "embeddings", "=", "COLUMN=FOLDER", "Start from a saved table's rows. Repeatable."
+)
+@options.spilling
 @click.option("--resume", is_flag=True, help="Go on from the model or the unfinished run in --out.")
 @click.option("--overwrite", is_flag=True, help="Replace the model in --out, on success.")
-@_number_option("--save-every", "Seconds between saves of the progress. Default: 60.", default=60.0)
-@_threads
-@_json
+@number_option("--save-every", "Seconds between saves of the progress. Default: 60.", default=60.0)
+@click.option(
+    "--publish-every",
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="Update the model in --out while training, by deltas.",
+)
+@options.threads
+@options.json_flag
 def train(
     data: tuple[Path, ...],
     delimiter: str | None,
@@ -147,6 +99,10 @@ def train(
     resume: bool,
     overwrite: bool,
     save_every: float,
+    publish_every: float | None,
+    embeddings: list[list[str]] | None,
+    memory: str | None,
+    spill_dir: Path | None,
     threads: int | None,
     as_json: bool,
     **settings: Any,
@@ -158,6 +114,7 @@ def train(
     try:
         from longtail.cli.reporter import reporting
         from longtail.data.source import Dialect
+        from longtail.table.budget import budget_of
         from longtail.training import run
         from longtail.training.settings import Settings
 
@@ -170,6 +127,9 @@ def train(
             overwrite,
             save_every,
             Dialect(delimiter, not no_quotes),
+            publish_every,
+            budget_of(memory, spill_dir),
+            embeddings or (),
         )
         with reporting(threads) as reporter:
             result = run.train(request, reporter)
@@ -180,14 +140,15 @@ def train(
 
 
 @app.command()
-@_model
-@_data
-@_lists
-@_function
-@_positive
-@_negative
-@_threads
-@_json
+@options.model_folder
+@options.data_files
+@options.lists
+@options.function
+@options.positive
+@options.negative
+@options.spilling
+@options.threads
+@options.json_flag
 def evaluate(
     model: Path,
     data: tuple[Path, ...],
@@ -197,17 +158,20 @@ def evaluate(
     function: str | None,
     positive: list[str] | None,
     negative: list[str] | None,
+    memory: str | None,
+    spill_dir: Path | None,
     threads: int | None,
     as_json: bool,
 ) -> None:
     """Measure a model on labelled rows."""
     from longtail.cli.reporter import reporting
     from longtail.data.source import Dialect
+    from longtail.table.budget import budget_of
     from longtail.training import scoring, structure
     from longtail.training.trained import Trained
 
     with reporting(threads) as reporter:
-        loaded = Trained.load(model, function).model
+        loaded = Trained.load(model, function, budget_of(memory, spill_dir)).model
         structure.add_separators(loaded.schema, lists)
         structure.add_classes(loaded.schema, positive, negative)
         metrics = scoring.evaluate(loaded, data, Dialect(delimiter, not no_quotes), reporter)
@@ -215,12 +179,13 @@ def evaluate(
 
 
 @app.command()
-@_model
-@_data
-@_lists
-@_function
-@click.option("--out", type=_PATH, metavar="FILE", help="Write here instead of to standard output.")
-@_threads
+@options.model_folder
+@options.data_files
+@options.lists
+@options.function
+@click.option("--out", type=PATH, metavar="FILE", help="Write here instead of to standard output.")
+@options.spilling
+@options.threads
 def predict(
     model: Path,
     data: tuple[Path, ...],
@@ -229,6 +194,8 @@ def predict(
     lists: list[list[str]] | None,
     function: str | None,
     out: Path | None,
+    memory: str | None,
+    spill_dir: Path | None,
     threads: int | None,
 ) -> None:
     """Print one prediction a line, in the order of the rows."""
@@ -236,11 +203,12 @@ def predict(
     from longtail.cli.reporter import reporting
     from longtail.data.files import Files
     from longtail.data.source import Dialect
+    from longtail.table.budget import budget_of
     from longtail.training import scoring, structure
     from longtail.training.trained import Trained
 
     with reporting(threads, bar=out is not None or not sys.stdout.isatty()) as reporter:
-        loaded = Trained.load(model, function).model
+        loaded = Trained.load(model, function, budget_of(memory, spill_dir)).model
         structure.add_separators(loaded.schema, lists)
         files = Files(data, loaded.schema.expected(Dialect(delimiter, not no_quotes)))
         protected = [*files.paths, *model.glob("longtail-*")]
@@ -248,17 +216,19 @@ def predict(
 
 
 @app.command()
-@_model
-@_number_option("--top", "How many strong weights to list. Default: 20.", click.IntRange(0), default=20)
-@_json
-def inspect(model: Path, top: int, as_json: bool) -> None:
+@options.model_folder
+@number_option("--top", "How many strong weights to list. Default: 20.", click.IntRange(0), default=20)
+@options.spilling
+@options.json_flag
+def inspect(model: Path, top: int, memory: str | None, spill_dir: Path | None, as_json: bool) -> None:
     """Show a model's schema, settings, size and strongest weights."""
     from longtail.cli.reporter import reporting
+    from longtail.table.budget import budget_of
     from longtail.training.summary import summarize
     from longtail.training.trained import Trained
 
     with reporting(bar=False):
-        summary = summarize(Trained.load(model, runs=False), top)
+        summary = summarize(Trained.load(model, None, budget_of(memory, spill_dir), runs=False), top)
     if as_json:
         show_json(summary)
     else:
@@ -266,10 +236,68 @@ def inspect(model: Path, top: int, as_json: bool) -> None:
 
 
 @app.command()
-@click.option("--out", type=_PATH, metavar="FOLDER", help="Keep the model here. Default: keep nothing.")
-@_number_option("--rows", "Rows to train on. Default: 400000.", click.IntRange(1000, 10**7), default=400_000)
-@_threads
-@_json
+@options.model_folder
+@click.option("--out", type=PATH, required=True, metavar="PATH", help="A folder, or a file NAME.parquet.")
+@click.option("--int8", is_flag=True, help="Store a byte for each weight, and a scale for each row.")
+@options.spilling
+@options.json_flag
+def export(
+    model: Path, out: Path, int8: bool, memory: str | None, spill_dir: Path | None, as_json: bool
+) -> None:
+    """Write a smaller, read-only copy of a model or a table; or its ids and vectors, to Parquet."""
+    from longtail.cli.reporter import reporting
+    from longtail.table.budget import budget_of
+    from longtail.training import exporting
+
+    with reporting(bar=False):
+        result = exporting.export(model, out, int8, budget_of(memory, spill_dir))
+    _show_result(f"Exported to {out}", result, as_json)
+
+
+@app.command("import-deeprec")
+@click.argument("checkpoint", type=PATH)
+@click.argument("variable")
+@click.option("--out", type=PATH, required=True, metavar="FOLDER", help="Where to save the table.")
+@click.option("--optimizer", metavar="NAME", help="As in train. DeepRec's FTRL is group-ftrl.")
+@number_option("--lr", "The learning rate that it was trained with.")
+@number_option("--l1", "FTRL's L1 penalty. Default: 0.")
+@number_option("--l2", "FTRL's L2 penalty. Default: 0.")
+@number_option("--min-count", "Its filter's filter_freq. Default: no filter.", int)
+@click.option("--no-slots", is_flag=True, help="Leave out the optimizer's state.")
+@options.spilling
+@options.json_flag
+def import_deeprec(
+    checkpoint: Path,
+    variable: str,
+    out: Path,
+    no_slots: bool,
+    memory: str | None,
+    spill_dir: Path | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Save a DeepRec EmbeddingVariable as a table.
+
+    CHECKPOINT is a prefix such as model.ckpt-100, or a folder for its latest one.
+    """
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    from longtail.cli.reporter import reporting
+    from longtail.table.budget import budget_of
+    from longtail.training.importing import import_table
+    from longtail.training.settings import Settings
+
+    with reporting(bar=False):
+        result = import_table(
+            checkpoint, variable, out, Settings(**settings), not no_slots, budget_of(memory, spill_dir)
+        )
+    _show_result(f"Saved the table in {out}", result, as_json)
+
+
+@app.command()
+@click.option("--out", type=PATH, metavar="FOLDER", help="Keep the model here. Default: keep nothing.")
+@number_option("--rows", "Rows to train on. Default: 400000.", click.IntRange(1000, 10**7), default=400_000)
+@options.threads
+@options.json_flag
 def demo(out: Path | None, rows: int, threads: int | None, as_json: bool) -> None:
     """Train on a made-up click log whose best possible AUC is known."""
     from longtail.cli.demo import run_demo
@@ -282,7 +310,7 @@ def demo(out: Path | None, rows: int, threads: int | None, as_json: bool) -> Non
 
 
 @app.command()
-@_json
+@options.json_flag
 def ops(as_json: bool) -> None:
     """List the dtypes that each op takes on each backend."""
     from longtail.cli.kernels import kernel_lines, list_kernels

@@ -1,7 +1,6 @@
 """Writing predictions, one a line, in full precision."""
 
 import contextlib
-import secrets
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.csv as pcsv
 
 from longtail._arrow import to_arrow
+from longtail._files import replacing
 from longtail.data.pipeline import parallel_map
 from longtail.errors import LongtailError
 
@@ -31,21 +31,10 @@ def _as_lines(values: np.ndarray) -> pa.Buffer:
 
 @contextlib.contextmanager
 def _output(out: Path | None, protected: Sequence[Path]) -> Iterator[BinaryIO]:
-    """A file appears whole or not at all."""
     if out is None or str(out) == "-":
         yield sys.stdout.buffer
-    elif out.exists() and not out.is_file():  # A pipe or a device.
-        with out.open("wb") as file:
-            yield file
-    elif out.exists() and any(map(out.samefile, protected)):
+    elif out.is_file() and any(map(out.samefile, protected)):
         raise LongtailError(f"--out {out} is one of the inputs, which the predictions would replace.")
-    elif not out.resolve().parent.is_dir():
-        raise LongtailError(f"--out {out}: there is no folder {out.parent}.")
     else:
-        partial = out.resolve().with_name(f".longtail-{secrets.token_hex(8)}.tmp")
-        try:
-            with partial.open("xb") as file:
-                yield file
-            partial.replace(out.resolve())
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(out) as file:
+            yield file

@@ -86,5 +86,6 @@ def summary_lines(summary: dict[str, Any]) -> list[str]:
                 ]
             ),
         ),
+        *[f"  {summary['waiting']:,} more keys wait to be admitted."] * (summary["waiting"] > 0),
         *("", f"Strongest {summary['ranked']}", *aligned(strongest)),
     ]

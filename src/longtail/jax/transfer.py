@@ -13,7 +13,7 @@ from longtail.table import Table
 from longtail.table.allocation import empty_rows
 from longtail.table.arguments import as_bags, as_floats, as_ids
 from longtail.table.distinct import distinct
-from longtail.table.pending import Pending, apply_together
+from longtail.table.pending import Pending, apply_together, repeats_for
 
 _SMALLEST = 64
 # The padded lengths so far, for each table and each shape of batch.
@@ -37,6 +37,7 @@ class Pulled:
     places: Any  # Where each id's row is, in the structure of the ids that were passed.
     ids: np.ndarray  # The distinct ones.
     table: Table
+    repeats: np.ndarray | None  # How often each occurs, if the table counts that.
 
 
 def pull(table: Table, ids: Any, *, padding_id: int | None = None) -> Pulled:
@@ -57,6 +58,7 @@ def pull(table: Table, ids: Any, *, padding_id: int | None = None) -> Pulled:
     ]
     padding = as_ids([] if padding_id is None else [padding_id])
     keys, numbers = distinct(padding, *(each[0].ravel() for each in checked))
+    repeats = repeats_for(table, numbers, len(keys))
     keys, numbers = keys[len(padding) :], numbers[len(padding) :].view(np.int32) - np.int32(len(padding))
     shapes = structure, *(len(each[1]) if each[1:] else each[0].shape for each in checked)
 
@@ -71,7 +73,7 @@ def pull(table: Table, ids: Any, *, padding_id: int | None = None) -> Pulled:
     table.read_into(keys, rows[: len(keys)])
     rows[len(keys) :] = 0
     moved = jax.device_put((rows, jax.tree.unflatten(structure, places)))
-    return Pulled(moved[0], moved[1], keys, table)
+    return Pulled(moved[0], moved[1], keys, table, None if repeats is None else repeats[len(padding) :])
 
 
 def _length(table: Table, shapes: Any, needed: int) -> int:
@@ -107,7 +109,7 @@ def push(pulled: Any, grads: Any) -> None:
         if isinstance(grad, jax.core.Tracer):
             raise TypeError("push runs outside jit. Return the gradients of the rows, and push them there.")
         rows = as_floats("grads", grad, each.rows.shape)[: len(each.ids)]
-        pendings.setdefault(each.table, Pending(each.table)).add(each.ids, rows)
+        pendings.setdefault(each.table, Pending(each.table)).add(each.ids, rows, repeats=each.repeats)
 
     jax.tree.map(add, pulled, grads)
     apply_together(pendings.values())

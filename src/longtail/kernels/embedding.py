@@ -93,7 +93,7 @@ def _number_records(
     record_of: np.ndarray, used: np.ndarray, first: int, found: int, room: Scratch, places: Any
 ) -> int:
     """Give each record a place for its sum, with no branch on whether it has one. Return how many do."""
-    _, touched, place_of = room
+    _, touched, place_of, _ = room
     for i in range(len(used)):
         places[i] = record_of[used[i]]
         prefetch(_at(place_of, places[i]))
@@ -139,12 +139,13 @@ def _sum_input(
 
 @inline
 def _step_table(records: np.ndarray, first: int, found: int, rule: Any, room: Scratch) -> bool:
-    sums, touched, place_of = room
+    sums, touched, place_of, waits = room
     dim, width = sums.shape[1], records.shape[1]
     squares, ahead = zeros(first), rows_ahead(width)
     for i in range(first, first + found):
         _prefetch(_at(records, touched[min(i + ahead, first + found - 1)]), width)
-        step_record(rule, _at(records, touched[i]), _at(sums, i), dim)
+        if not (len(waits) and waits[touched[i]]):
+            step_record(rule, _at(records, touched[i]), _at(sums, i), dim)
         place_of[touched[i]] = 0
         for j in spans(dim):
             grad = load(_at(sums, i), j, dim)

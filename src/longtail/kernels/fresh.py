@@ -8,15 +8,11 @@ from longtail.kernels.hashing import GOLDEN, mix
 from longtail.kernels.jit import inline
 from longtail.kernels.lanes import load, spans, store
 from longtail.kernels.memory import floats_at
+from longtail.kernels.records import Form, round_weights
 from longtail.kernels.vectors import FLOAT, copy_row
 
 QUANTILE_BITS = 10
 _FRACTION_BITS = 22
-
-# The seed; the address of the initializer's quantiles (0 for a constant); that of a record holding the
-# constant parts; the floats in a row and in a record; and where FTRL's linear term starts (else 0).
-# In that record, the linear term is the factor that turns a weight into it.
-Fresh = tuple[int, int, int, int, int, int]
 
 
 @inline
@@ -29,14 +25,15 @@ def initial_weight(quantiles: Any, stream: np.uint64, column: int) -> float:
 
 
 @inline
-def write_fresh(fresh: Fresh, key: int, record: int, width: int) -> None:
+def write_fresh(form: Form, key: int, record: int, width: int) -> None:
     """Write the id's initial weights if ``width`` is that of a row, else its whole initial record."""
-    seed, quantiles, template, dim, _, linear_at = fresh
+    seed, quantiles, template, dim, _, linear_at, _, _ = form
     copy_row(record, template, width)
     if quantiles:
         stream = np.uint64(mix(mix(key) ^ seed))
         for j in range(dim):
             floats_at(record)[j] = initial_weight(floats_at(quantiles), stream, j)
+    round_weights(form, record)
     if 0 < linear_at < width:
         linear = record + linear_at * FLOAT
         for j in spans(dim):

@@ -1,38 +1,59 @@
-"""Kernels over several tables, a task for each. A table's handle is its index, ``Fresh`` and counts."""
+"""Kernels over several tables, a task for each. A table is a part of a write, as in ``ledger``.
+
+Its handle is its indexes, the forms of a new and of an unseen id, and its ledger.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from longtail.kernels.index import find_records
-from longtail.kernels.jit import kernel
+from longtail.kernels.index import NO_INDEX, Tiers, find_records
+from longtail.kernels.jit import inline, kernel
+from longtail.kernels.ledger import (
+    DISTINCT,
+    FIRST,
+    KEY,
+    NEW_ROWS,
+    RECORD,
+    STEP,
+    column,
+    count_in_bloom,
+    enter,
+    find_again,
+    judge,
+)
 from longtail.kernels.memory import address_of, ints_at, read_like
 from longtail.kernels.reading import copy_records
+from longtail.kernels.records import STORED, Form, pack
 from longtail.kernels.threads import Crew, first_task, next_task
-from longtail.kernels.vectors import FLOAT, copy_row, prefetch_listed
-from longtail.kernels.writing import STEP, insert_new
+from longtail.kernels.vectors import prefetch_listed
 
 Kernel = Callable[..., None]
 
-_INDEX, _FRESH = (0,) * 4, (0,) * 6
+_FORM = (0,) * 8
+
+
+@inline
+def _opened(handle: np.ndarray) -> tuple[Tiers, tuple[Form, Form], int]:
+    forms = read_like(address_of(handle) + 16 * len(NO_INDEX), (_FORM, _FORM))
+    return read_like(address_of(handle), (NO_INDEX, NO_INDEX)), forms, handle[-1]
 
 
 @kernel
 def read_tables(
-    crew: Crew,
-    handles: np.ndarray,
-    starts: np.ndarray,
-    ids: np.ndarray,
-    records: np.ndarray,
-    out: np.ndarray,
-    new: np.ndarray,
+    crew: Crew, handles: np.ndarray, parts: np.ndarray, entries: np.ndarray, out: np.ndarray, kind: int
 ) -> None:
+    """Read records as a write of this kind would find or create them or, if it is -1, as a lookup would."""
     table = first_task(crew)
     while table >= 0:
-        handle, start, end = address_of(handles[table]), starts[table], starts[table + 1]
-        new[table] = find_records(read_like(handle, _INDEX), ids[start:end], records[start:end])
-        fresh = read_like(handle + 8 * len(_INDEX), _FRESH)
-        copy_records(fresh, ids[start:end], records[start:end], out[start:end], False)
+        (tiers, forms, ledger), part = _opened(handles[table]), parts[table]
+        start, end = part[FIRST], part[FIRST] + part[DISTINCT]
+        ids, records = entries[KEY, start:end], entries[RECORD, start:end]
+        if kind < 0:
+            find_records(tiers, ids, records)
+        else:
+            judge(tiers, ledger, kind, entries, part)
+        copy_records((forms[1 if kind < 0 else 0], forms[1]), ids, records, out[start:end], False)
         table = next_task(crew)
 
 
@@ -40,23 +61,28 @@ def read_tables(
 def write_tables(
     crew: Crew,
     handles: np.ndarray,
-    starts: np.ndarray,
-    ids: np.ndarray,
-    records: np.ndarray,
+    parts: np.ndarray,
+    entries: np.ndarray,
     values: np.ndarray,
-    new: np.ndarray,
-    spare: np.ndarray,
+    kind: int,
     steps: int,
+    tier_of: np.ndarray,
+    spare: np.ndarray,
 ) -> None:
-    width, table = values.shape[1], first_task(crew)
+    table = first_task(crew)
     while table >= 0:
-        start, end, counts, taken = starts[table], starts[table + 1], handles[table, -1], 0
+        (tiers, forms, ledger), part, taken = _opened(handles[table]), parts[table], 0
         for earlier in range(table):
-            taken += new[earlier]
-        index, own = read_like(address_of(handles[table]), _INDEX), records[start:end]
-        insert_new(index, counts, ids[start:end], own, spare[taken : taken + new[table]])
-        for i in range(len(own)):
-            prefetch_listed(address_of(own), i, len(own), width)
-            copy_row(own[i], address_of(values) + (start + i) * width * FLOAT, width)
-        ints_at(counts)[STEP] += steps
+            taken += parts[earlier, NEW_ROWS]
+        find_again(tiers, ledger, entries, part)
+        ints_at(ledger)[STEP] = step = ints_at(ledger)[STEP] + steps
+        count_in_bloom(ledger, kind, entries, part)
+        enter(
+            tiers, ledger, (kind, step, tier_of[table]), spare[taken : taken + part[NEW_ROWS]], entries, part
+        )
+        ids, records = column(entries, part, KEY), column(entries, part, RECORD)
+        for i in range(part[DISTINCT]):
+            prefetch_listed(address_of(records), i, part[DISTINCT], forms[0][STORED])
+            if records[i] > 0:
+                pack(forms[0], records[i], address_of(values[part[FIRST] + i]), ids[i], step)
         table = next_task(crew)

@@ -8,7 +8,7 @@ from llvmlite import ir
 
 FLOAT16, BFLOAT16 = np.dtype([("float16", np.uint16)]), np.dtype([("bfloat16", np.uint16)])
 
-_BFLOAT16_TYPE = numba.from_dtype(BFLOAT16)
+FLOAT16_TYPE, BFLOAT16_TYPE = numba.from_dtype(FLOAT16), numba.from_dtype(BFLOAT16)
 _FLOAT, _HALF, _I16, _I32 = ir.FloatType(), ir.HalfType(), ir.IntType(16), ir.IntType(32)
 
 
@@ -42,10 +42,10 @@ def _converts_float16(context: Any) -> bool:
 def widen(context: Any, builder: Any, kind: Any, halves: Any) -> Any:
     """Emit the float32 values of a vector of 16-bit patterns."""
     emit = _Emitter(builder, halves.type.count)
-    if kind != _BFLOAT16_TYPE and _converts_float16(context):
+    if kind != BFLOAT16_TYPE and _converts_float16(context):
         return emit("fpext", emit("bitcast", halves, emit.of(_HALF)), emit.of(_FLOAT))
     bits = emit("shl", emit("zext", halves, emit.of(_I32)), 16)
-    if kind != _BFLOAT16_TYPE:
+    if kind != BFLOAT16_TYPE:
         size = emit("lshr", emit("and_", bits, 0x7FFF0000), 3)
         size = emit.above(
             size, 0x0F7FFFFF, emit("or_", size, 0x70000000), emit.on_floats("fmul", size, 2.0**112)
@@ -57,7 +57,7 @@ def widen(context: Any, builder: Any, kind: Any, halves: Any) -> Any:
 def narrow(context: Any, builder: Any, kind: Any, floats: Any) -> Any:
     """Emit the 16-bit patterns nearest to a vector of float32, with ties to even."""
     emit = _Emitter(builder, floats.type.count)
-    if kind != _BFLOAT16_TYPE and _converts_float16(context):
+    if kind != BFLOAT16_TYPE and _converts_float16(context):
         return emit("bitcast", emit("fptrunc", floats, emit.of(_HALF)), emit.of(_I16))
     bits = emit("bitcast", floats, emit.of(_I32))
     size = emit("and_", bits, 0x7FFFFFFF)
@@ -66,7 +66,7 @@ def narrow(context: Any, builder: Any, kind: Any, floats: Any) -> Any:
         half = emit("add", emit("and_", emit("lshr", bits, count), 1), (1 << count - 1) - 1)
         return emit("lshr", emit("add", bits, half), count)
 
-    if kind == _BFLOAT16_TYPE:
+    if kind == BFLOAT16_TYPE:
         halves = drop(bits, 16)
     else:
         tiny = emit("sub", emit.on_floats("fadd", size, 0.5), 0x3F000000)  # Rounds to a multiple of 2**-24.
@@ -74,3 +74,25 @@ def narrow(context: Any, builder: Any, kind: Any, floats: Any) -> Any:
         halves = emit.above(size, 0x477FFFFF, 0x7C00, halves)
         halves = emit("or_", halves, emit("and_", emit("lshr", bits, 16), 0x8000))
     return emit("trunc", emit.above(size, 0x7F800000, 0x7FFF, halves), emit.of(_I16))
+
+
+def dither(builder: Any, kind: Any, floats: Any, seeds: Any) -> Any:
+    """Emit floats that 16 bits hold: each rounded away from 0 with a chance that makes its mean exact.
+
+    What is too large becomes the largest that is finite. ``seeds`` is a vector of distinct 32-bit numbers.
+    """
+    emit = _Emitter(builder, floats.type.count)
+    noise = emit("mul", seeds, 0x9E3779B1)
+    noise = emit("mul", emit("xor", noise, emit("lshr", noise, 15)), 0x2C1B3C6D)
+    bits = emit("bitcast", floats, emit.of(_I32))
+    size = emit("and_", bits, 0x7FFFFFFF)
+
+    def drop(size: Any, count: int) -> Any:
+        return emit("and_", emit("add", size, emit("lshr", noise, 32 - count)), (1 << 32) - (1 << count))
+
+    if kind == BFLOAT16_TYPE:
+        size = emit.above(size, 0x7F7F0000, 0x7F7F0000, drop(size, 16))
+    else:  # Below 2**-14 the steps stay those of the numbers just above it.
+        tiny = emit.on_floats("fsub", drop(emit.on_floats("fadd", size, 2.0**-14), 13), 2.0**-14)
+        size = emit.above(size, 0x477FE000, 0x477FE000, emit.above(size, 0x387FFFFF, drop(size, 13), tiny))
+    return emit("bitcast", emit("or_", size, emit("and_", bits, 0x80000000)), floats.type)

@@ -2,10 +2,13 @@
 
 The index is a directory of equal segments, and a segment an array of cache lines::
 
-    line:  id id id id | address address address address
+    line:  id id id id | word word word word
 
-An address of 0 marks a free slot, so no id is reserved. An id sits in its home line or, if that was
-full, in a later one. Four ids are compared without a branch, and most searches read a single line.
+A word holds the record's address, and 0 marks a free slot, so no id is reserved. An id sits in its home
+line or, if that was full, in a later one. Four ids are compared without a branch, and most searches read a
+single line. In a marked index each id also has a mark, and two lines share the line of marks between them.
+
+A slot is the address of a word, with tags in its lowest bits.
 """
 
 from typing import Any
@@ -15,12 +18,50 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from longtail.kernels.hashing import mix
 from longtail.kernels.jit import inline, kernel
-from longtail.kernels.memory import CACHE_LINE, address_of, claim, equal_of_four, ints_at, prefetch
+from longtail.kernels.memory import (
+    CACHE_LINE,
+    address_of,
+    claim,
+    equal_of_four,
+    ints_at,
+    prefetch,
+    stack_ints,
+)
 from longtail.kernels.vectors import AHEAD
 
 SLOTS = 4
-# The hash's salt, the directory's address, its length less one, and a segment's bytes less one line.
-Index = tuple[int, int, int, int]
+# A word: the address, or the flag of an id that waits for a row; and above, the epoch of its last change.
+ADDRESS, WAITS, EPOCH_SHIFT, EPOCHS = (1 << 48) - 1, 1 << 48, 49, 1 << 14
+_MARKS_FOLLOW, IS_COLD = 1, 2  # A slot's tags.
+_AT_ONCE = 512
+
+# The hash's salt, the directory's address, its length less one, the bytes of a segment's lines less one
+# line, and 1 if it is marked.
+Index = tuple[int, int, int, int, int]
+Tiers = tuple[Index, Index]  # In memory, and on disk. An id is in one at most.
+NO_INDEX = (0, 0, 0, 0, 0)
+
+
+@inline
+def word_at(slot: int) -> Any:
+    return ints_at(slot & ~7)
+
+
+@inline
+def mark_address(slot: int) -> int:
+    return (slot & ~7) - CACHE_LINE + (CACHE_LINE + 8 * SLOTS) * (slot & _MARKS_FOLLOW)
+
+
+@inline
+def id_at(slot: int) -> Any:
+    return ints_at((slot & ~7) - 8 * SLOTS)
+
+
+@inline
+def line_at(index: Index, segment: int, offset: int) -> int:
+    """The first slot of a line, given the offset that it would have without marks."""
+    marks = ((offset + CACHE_LINE) >> 1 & -CACHE_LINE) + (~offset >> 6 & _MARKS_FOLLOW)
+    return segment + offset + 8 * SLOTS + (marks & -index[4])
 
 
 @inline
@@ -41,117 +82,138 @@ def _after(index: Index, offset: int) -> int:
 
 @inline
 def _free_slots(line: int) -> int:
-    return equal_of_four(line + 8 * SLOTS, 0)
+    return equal_of_four(line & ~7, 0)
 
 
 @inline
-def _match(line: int, key: int) -> int:
-    hits = equal_of_four(line, key) & ~_free_slots(line)
-    return ints_at(line)[SLOTS + trailing_zeros(hits | 1 << SLOTS - 1)] & -np.int64(hits != 0)
+def _match(line: int, key: int) -> tuple[int, int]:
+    """The id's word, or 0 if it is not in this line; and then its slot."""
+    hits = equal_of_four((line & ~7) - 8 * SLOTS, key) & ~_free_slots(line)
+    slot = line + 8 * trailing_zeros(hits | 1 << SLOTS - 1)
+    return word_at(slot)[0] & -np.int64(hits != 0), slot
 
 
 @inline
-def _search(index: Index, key: int) -> tuple[int, int, int]:
-    """The id's record or 0, with the segment and the offset of the line where the search ended."""
+def search(index: Index, key: int) -> tuple[int, Any, int, int]:
+    """The id's word and slot, or 0 for both; and the segment and offset of the line that ended the search."""
     segment, offset = _home(index, key)
     while True:
-        record = _match(segment + offset, key)
-        if record != 0 or _free_slots(segment + offset):
-            return record, segment, offset
+        line = line_at(index, segment, offset)
+        word, slot = _match(line, key)
+        if word != 0 or _free_slots(line):
+            return word, slot & -np.int64(word != 0), segment, offset
         offset = _after(index, offset)
 
 
 @inline
-def find_records(index: Index, ids: np.ndarray, records: np.ndarray) -> int:
-    """Write each id's record to ``records``, 0 if it has none, and return how many have none."""
-    count, missing = len(ids), 0
-    found, keys = ints_at(address_of(records)), ints_at(address_of(ids))
+def _find_words(index: Index, ids: int, count: int, words: int, slots: int) -> None:
+    """All but ``count`` are addresses of int64 values. With 0 for ``slots``, none are written."""
+    found, keys = ints_at(words), ints_at(ids)
     for i in range(count):
         found[i] = mix(keys[i] ^ index[0])
     for i in range(-min(AHEAD, count), count):
         ahead = i + min(AHEAD, count)
         if ahead < count:
-            segment, offset = _place(index, found[ahead])
-            found[ahead] = segment + offset
-            prefetch(segment + offset)
+            found[ahead] = line = line_at(index, *_place(index, found[ahead]))
+            prefetch(line)
         if i >= 0:
             line = found[i]
-            record = found[i] = _match(line, keys[i])
-            prefetch(line + CACHE_LINE * (record == 0))
+            word, slot = _match(line, keys[i])
+            found[i] = word
+            if slots:
+                ints_at(slots)[i] = slot
+            prefetch(line + (CACHE_LINE * (word == 0) << (line & _MARKS_FOLLOW)))
     for i in range(count):  # By now the line after each miss is here too.
         if found[i] == 0:
-            found[i] = _search(index, keys[i])[0]
-            missing += found[i] == 0
+            found[i], slot, _, _ = search(index, keys[i])
+            if slots:
+                ints_at(slots)[i] = slot
+
+
+@inline
+def find_slots(tiers: Tiers, ids: int, count: int, records: int, slots: int) -> int:
+    """Write each id's record and slot, 0 if it has none, and return how many have no record.
+
+    Lists are passed as in ``_find_words``.
+    """
+    found, keys = ints_at(records), ints_at(ids)
+    _find_words(tiers[0], ids, count, records, slots)
+    i = 0 if tiers[1][1] else count
+    while i < count:  # The misses are listed, so that their search can look ahead too.
+        places, own_keys = stack_ints(_AT_ONCE), stack_ints(_AT_ONCE)
+        own_words, own_slots, missed = stack_ints(_AT_ONCE), stack_ints(_AT_ONCE), 0
+        while i < count and missed < _AT_ONCE:
+            places[missed], own_keys[missed] = i, keys[i]
+            missed, i = missed + (found[i] == 0), i + 1
+        _find_words(tiers[1], address_of(own_keys), missed, address_of(own_words), address_of(own_slots))
+        for j in range(missed):
+            found[places[j]] = own_words[j]
+            if slots:
+                ints_at(slots)[places[j]] = own_slots[j] | IS_COLD * (own_slots[j] != 0)
+    missing = 0
+    for i in range(count):
+        found[i] &= ADDRESS
+        missing += found[i] == 0
     return missing
 
 
 @inline
-def insert(index: Index, key: int, record: int) -> None:
+def find_records(tiers: Tiers, ids: np.ndarray, records: np.ndarray) -> int:
+    return find_slots(tiers, address_of(ids), len(ids), address_of(records), 0)
+
+
+@inline
+def insert(index: Index, key: int, word: int, mark: int) -> None:
     """Add an id that is known to be absent. Threads may do so at once, for different ids."""
     segment, offset = _home(index, key)
     while True:
-        free = _free_slots(segment + offset)
+        line = line_at(index, segment, offset)
+        free = _free_slots(line)
+        slot = line + 8 * trailing_zeros(free | 1 << SLOTS)
         if free == 0:
             offset = _after(index, offset)
-        elif claim(segment + offset + 8 * (SLOTS + trailing_zeros(free)), record):
-            ints_at(segment + offset)[trailing_zeros(free)] = key
+        elif claim(slot & ~7, word):
+            id_at(slot)[0] = key
+            if index[4]:
+                ints_at(mark_address(slot))[0] = mark
             return
 
 
 @inline
-def prefetch_home(index: Index, key: int) -> None:
-    segment, offset = _home(index, key)
-    prefetch(segment + offset)
-
-
-@kernel
-def rehash(index: Index, old_segment: np.ndarray) -> None:
-    for line in range(len(old_segment)):
-        for slot in range(SLOTS):
-            if old_segment[line, SLOTS + slot] != 0:
-                insert(index, old_segment[line, slot], old_segment[line, SLOTS + slot])
+def mark_in(index: Index, slot: int) -> int:
+    return ints_at(mark_address(slot))[0] if index[4] else 0
 
 
 @inline
-def _close_gap(index: Index, segment: int, offset: int, slot: int) -> None:
-    """Free a slot, and pull back the ids that a search would no longer reach."""
-    gap, was_full = offset, not _free_slots(segment + offset)
-    ints_at(segment + gap)[SLOTS + slot] = 0
+def prefetch_home(index: Index, key: int) -> None:
+    line = line_at(index, *_home(index, key))
+    prefetch(line)
+    prefetch(mark_address(line) if index[4] else line)
+
+
+@kernel
+def rehash(index: Index, old_segment: int, old_lines: int) -> None:
+    for offset in range(0, old_lines * CACHE_LINE, CACHE_LINE):
+        line = line_at(index, old_segment, offset)
+        for slot in range(line, line + 8 * SLOTS, 8):
+            if word_at(slot)[0] != 0:
+                insert(index, id_at(slot)[0], word_at(slot)[0], mark_in(index, slot))
+
+
+@inline
+def free_slot(index: Index, slot: int, segment: int, offset: int) -> None:
+    """Free what ``search`` found, and pull back the ids that a search would no longer reach."""
+    gap, was_full = offset, not _free_slots(line_at(index, segment, offset))
+    word_at(slot)[0] = 0
     while was_full:
         offset = _after(index, offset)
-        slots, was_full = ints_at(segment + offset), not _free_slots(segment + offset)
-        for other in range(SLOTS):
-            displaced = (offset - _home(index, slots[other])[1]) & index[3]
-            if slots[SLOTS + other] != 0 and displaced >= (offset - gap) & index[3]:
-                ints_at(segment + gap)[slot] = slots[other]
-                ints_at(segment + gap)[SLOTS + slot] = slots[SLOTS + other]
-                slots[SLOTS + other] = 0
+        line = line_at(index, segment, offset)
+        was_full = not _free_slots(line)
+        for other in range(line, line + 8 * SLOTS, 8):
+            displaced = (offset - _home(index, id_at(other)[0])[1]) & index[3]
+            if word_at(other)[0] != 0 and displaced >= (offset - gap) & index[3]:
+                id_at(slot)[0], word_at(slot)[0], word_at(other)[0] = id_at(other)[0], word_at(other)[0], 0
+                if index[4]:
+                    ints_at(mark_address(slot))[0] = mark_in(index, other)
                 gap, slot = offset, other
                 break
-
-
-@kernel
-def remove(index: Index, ids: np.ndarray, size: np.ndarray, freed: np.ndarray) -> int:
-    """Remove the ids that are present, list their records in ``freed``, and return how many."""
-    count = 0
-    for i in range(len(ids)):
-        prefetch_home(index, ids[min(i + AHEAD, len(ids) - 1)])
-        record, segment, offset = _search(index, ids[i])
-        if record != 0:
-            slot = trailing_zeros(equal_of_four(segment + offset + 8 * SLOTS, record))
-            _close_gap(index, segment, offset, slot)
-            freed[count] = record
-            count += 1
-    size[0] -= count
-    return count
-
-
-@kernel
-def list_ids(segment: np.ndarray, out: np.ndarray) -> int:
-    """List a segment's ids and return their count. ``out`` needs room for one more."""
-    count = 0
-    for line in range(len(segment)):
-        for slot in range(SLOTS):
-            out[count] = segment[line, slot]
-            count += segment[line, SLOTS + slot] != 0
-    return count

@@ -19,11 +19,13 @@ from numba.core.typing.templates import AbstractTemplate, infer_global, signatur
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from longtail.kernels import halves
-from longtail.kernels.memory import CACHE_LINE, call, repeat
+from longtail.kernels.memory import CACHE_LINE, call, pointer_to, repeat
 
 LANES = 16
 
 _I32 = ir.IntType(32)
+
+float16_at, bfloat16_at = pointer_to(halves.FLOAT16_TYPE), pointer_to(halves.BFLOAT16_TYPE)
 
 
 class Lanes(types.Type):
@@ -58,7 +60,8 @@ def _lanes_of(row: Any) -> Lanes:
 def _as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: Lanes) -> Any:
     if not isinstance(given, Lanes):
         return repeat(builder, context.cast(builder, value, given, wanted.dtype), LANES)
-    return value if given == wanted else builder.fpext(value, context.get_value_type(wanted))
+    widen = builder.sitofp if isinstance(given.dtype, types.Integer) else builder.fpext
+    return value if given == wanted else widen(value, context.get_value_type(wanted))
 
 
 def _define(function: Any, arity: int, emit: Callable[..., Any]) -> None:
@@ -214,6 +217,17 @@ def rounded(typing: Any, row: Any, value: Any) -> Any:
         return _widened(context, builder, row, _narrowed(context, builder, row, args[1]))
 
     return value(row, value), emit
+
+
+@intrinsic
+def dithered(typing: Any, row: Any, value: Any, seed: Any) -> Any:
+    """``rounded`` to 16 bits, but up or down by chance. Lane ``i`` draws from ``seed + i``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = repeat(builder, builder.trunc(args[2], _I32), LANES)
+        return halves.dither(builder, row.dtype, args[1], builder.add(first, first.type(list(range(LANES)))))
+
+    return value(row, value, types.int64), emit
 
 
 @intrinsic

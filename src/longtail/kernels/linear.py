@@ -16,8 +16,9 @@ from longtail.kernels.writing import MAX_GRADIENT_NORM
 # then the end.
 Inputs = tuple[np.ndarray, tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray]
 Targets = tuple[np.ndarray, np.ndarray, bool]  # Labels, weights, and whether the loss is logistic.
-# Room for a batch's gradients and their records' numbers; and a sum for each record, all 0 between uses.
-Scratch = tuple[np.ndarray, np.ndarray, np.ndarray]
+# Room for a batch's gradients and their records' numbers; a sum for each record, all 0 between uses; and
+# which records take no steps, as their ids are not admitted (empty if all are).
+Scratch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @inline
@@ -76,6 +77,12 @@ def add_scores(inputs: Inputs, records: np.ndarray, scores: np.ndarray) -> None:
     add_terms(inputs, records, 0, scores)
 
 
+@kernel
+def count_uses(used: np.ndarray, counts: np.ndarray) -> None:
+    for i in range(len(used)):
+        counts[used[i]] += 1
+
+
 @inline
 def _sum_errors(
     inputs: Inputs, feature: int, start: int, errors: np.ndarray, sums: np.ndarray
@@ -95,6 +102,16 @@ def _sum_errors(
 
 
 @inline
+def _without_waiting(waits: np.ndarray, touched: np.ndarray, grads: np.ndarray, count: Any) -> np.uint32:
+    kept = np.uint32(0)
+    for i in range(count):
+        record = touched[i]
+        touched[kept], grads[kept] = record, grads[i]
+        kept = np.uint32(kept + (not waits[record]))
+    return kept
+
+
+@inline
 def step_on_errors(
     inputs: Inputs,
     records: np.ndarray,
@@ -108,7 +125,7 @@ def step_on_errors(
 
     ``rules[table]`` holds the fields of a rule of ``rule``'s type.
     """
-    (_, _, dense, starts), (grads, touched, sums) = inputs, scratch
+    (_, _, dense, starts), (grads, touched, sums, waits) = inputs, scratch
     width, count = records.shape[1], len(errors)
     if not dot_rows(address_of(errors), address_of(errors), count) * count < MAX_GRADIENT_NORM**2:
         return False
@@ -126,6 +143,8 @@ def step_on_errors(
                 touched[distinct], grads[distinct], sums[record] = record, grad, 0
                 distinct = np.uint32(distinct + (grad != 0))
         own_rule, first = read_like(address_of(rules[feature]), rule), address_of(records[starts[feature] :])
+        if len(waits):
+            distinct = _without_waiting(waits[starts[feature] :], touched, grads, distinct)
         for i in range(np.int64(distinct)):
             step_record(own_rule, first + touched[i] * width * FLOAT, address_of(grads) + i * FLOAT, 1)
     own_rule = read_like(address_of(rules[-1]), rule)

@@ -42,7 +42,7 @@ def repeat(builder: Any, scalar: Any, count: int) -> Any:
     return builder.shuffle_vector(first, empty, ir.VectorType(_I32, count)(None))
 
 
-def _pointer_to(element: Any) -> Callable[[int], Any]:
+def pointer_to(element: Any) -> Callable[[int], Any]:
     @intrinsic
     def pointer(typing: Any, address: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -53,11 +53,13 @@ def _pointer_to(element: Any) -> Callable[[int], Any]:
     return pointer
 
 
-floats_at = _pointer_to(types.float32)
-ints_at = _pointer_to(types.int64)
-offsets_at = _pointer_to(types.int32)
-bytes_at = _pointer_to(types.uint8)
-doubles_at = _pointer_to(types.float64)
+floats_at = pointer_to(types.float32)
+ints_at = pointer_to(types.int64)
+offsets_at = pointer_to(types.int32)
+shorts_at = pointer_to(types.uint16)
+codes_at = pointer_to(types.int8)
+bytes_at = pointer_to(types.uint8)
+doubles_at = pointer_to(types.float64)
 
 
 @intrinsic
@@ -73,7 +75,9 @@ def pointer_like(typing: Any, array: Any, address: Any) -> Any:
 @intrinsic
 def address_of(typing: Any, array: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, _I64)
+        is_pointer = isinstance(array, types.CPointer)
+        data = args[0] if is_pointer else context.make_array(array)(context, builder, args[0]).data
+        return builder.ptrtoint(data, _I64)
 
     return types.int64(array), emit
 

@@ -12,10 +12,11 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from longtail.kernels.fresh import Fresh, write_fresh
-from longtail.kernels.index import Index, find_records
+from longtail.kernels.fresh import write_fresh
+from longtail.kernels.index import Tiers, find_records
 from longtail.kernels.jit import INLINE_OPTIONS, inline, kernel
 from longtail.kernels.memory import address_of, floats_at, row_of
+from longtail.kernels.records import DTYPE, FLOAT32, Form, unpack
 from longtail.kernels.threads import Crew, first_task, next_task, share
 from longtail.kernels.vectors import FLOAT, add_row, dot_rows, fill_row, prefetch_row, rows_ahead
 
@@ -23,8 +24,8 @@ COMBINERS = ("sum", "mean", "sqrtn")
 _SUM, _MEAN, _SQRTN = range(3)
 
 Bags = tuple[np.ndarray, np.ndarray, np.ndarray, int]  # Ids, offsets, weights (empty: all 1), combiner.
-# A matrix; or a table's index and initial record, room for each id's address, and a row for each task.
-Source = np.ndarray | tuple[Index, Fresh, np.ndarray, np.ndarray]
+# A matrix; or a table's indexes and form, room for each id's address, and a row for each task.
+Source = np.ndarray | tuple[Tiers, Form, np.ndarray, np.ndarray]
 
 
 def _by_source(of_matrix: Callable[..., Any], of_table: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,12 +39,15 @@ def _by_source(of_matrix: Callable[..., Any], of_table: Callable[..., Any]) -> C
 
 
 def _table_row(source: Any, ids: np.ndarray, i: int, task: int) -> Any:
-    _, fresh, records, spare = source
+    _, form, records, spare = source
     record = records[np.uint64(i)]
-    if not record:
-        record = address_of(spare[task])
-        write_fresh(fresh, ids[i], record, spare.shape[1])
-    return floats_at(record)
+    if record and form[DTYPE] == FLOAT32:
+        return floats_at(record)
+    if record:
+        unpack(form, address_of(spare[task]), record, spare.shape[1])
+    else:
+        write_fresh(form, ids[i], address_of(spare[task]), spare.shape[1])
+    return floats_at(address_of(spare[task]))
 
 
 _row = _by_source(lambda source, ids, i, task: row_of(source, ids[np.uint64(i)]), _table_row)

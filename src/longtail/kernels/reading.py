@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from longtail.kernels.fresh import Fresh, write_fresh
-from longtail.kernels.index import Index, find_records
+from longtail.kernels.fresh import write_fresh
+from longtail.kernels.index import Tiers, find_records
 from longtail.kernels.jit import inline, kernel
 from longtail.kernels.memory import CACHE_LINE, address_of, ints_at
+from longtail.kernels.records import DIM, DTYPE, FLOAT32, STORED, Form, unpack
 from longtail.kernels.threads import Crew, first_task, next_task, share
 from longtail.kernels.vectors import FLOAT, copy_row, prefetch_listed, stream_row
 
@@ -14,41 +15,52 @@ STREAM_FROM = 16 << 20
 
 
 @kernel
-def find(crew: Crew, index: Index, ids: np.ndarray, records: np.ndarray) -> None:
+def find(crew: Crew, tiers: Tiers, ids: np.ndarray, records: np.ndarray) -> None:
     task = first_task(crew)
     while task >= 0:
         start, end = share(crew, task, len(ids))
-        find_records(index, ids[start:end], records[start:end])
+        find_records(tiers, ids[start:end], records[start:end])
         task = next_task(crew)
 
 
 @inline
 def copy_records(
-    fresh: Fresh, ids: np.ndarray, records: np.ndarray, out: np.ndarray, streaming: bool
+    forms: tuple[Form, Form], ids: np.ndarray, records: np.ndarray, out: np.ndarray, streaming: bool
 ) -> None:
-    """Copy each id's weights, or its whole record if ``out`` is that wide."""
-    width, target = out.shape[1], address_of(out)
+    """Copy each id's weights, or its whole record if ``out`` is that wide.
+
+    A record of 0 gets the initial one of the first form, and one below 0 that of the second.
+    """
+    form, width, target = forms[0], out.shape[1], address_of(out)
+    is_plain = form[DTYPE] == FLOAT32
+    floats = width if is_plain else form[STORED] if width > form[DIM] else (width + 1) // 2
     for i in range(len(records)):
-        prefetch_listed(address_of(records), i, len(records), width)
-        if records[i] and streaming:
+        prefetch_listed(address_of(records), i, len(records), floats)
+        if records[i] <= 0:
+            write_fresh(forms[1] if records[i] else form, ids[i], target, width)
+        elif not is_plain:
+            unpack(form, target, records[i], width)
+        elif streaming:
             stream_row(target, records[i], width)
-        elif records[i]:
-            copy_row(target, records[i], width)
         else:
-            write_fresh(fresh, ids[i], target, width)
+            copy_row(target, records[i], width)
         target += width * FLOAT
+
+
+@inline
+def is_worth_streaming(out: np.ndarray) -> bool:
+    return (address_of(out) | out.shape[1] * FLOAT) % CACHE_LINE == 0 and out.size * FLOAT >= STREAM_FROM
 
 
 @kernel
 def gather(
-    crew: Crew, index: Index, fresh: Fresh, ids: np.ndarray, records: np.ndarray, out: np.ndarray
+    crew: Crew, tiers: Tiers, form: Form, ids: np.ndarray, records: np.ndarray, out: np.ndarray
 ) -> None:
-    is_aligned = (address_of(out) | out.shape[1] * FLOAT) % CACHE_LINE == 0
-    streaming, task = is_aligned and out.size * FLOAT >= STREAM_FROM, first_task(crew)
+    streaming, task = is_worth_streaming(out), first_task(crew)
     while task >= 0:
         start, end = share(crew, task, len(ids))
-        find_records(index, ids[start:end], records[start:end])
-        copy_records(fresh, ids[start:end], records[start:end], out[start:end], streaming)
+        find_records(tiers, ids[start:end], records[start:end])
+        copy_records((form, form), ids[start:end], records[start:end], out[start:end], streaming)
         task = next_task(crew)
 
 

@@ -8,16 +8,36 @@ from typing import Any
 
 import numpy as np
 
-from longtail.kernels.fresh import Fresh, write_fresh
+from longtail.kernels.fresh import write_fresh
 from longtail.kernels.grouping import SEEN_PER_ID, Dealt, collect_part, deal_chunk, number_distinct
-from longtail.kernels.index import Index, find_records, insert, prefetch_home
+from longtail.kernels.index import Tiers
 from longtail.kernels.jit import inline, kernel
 from longtail.kernels.lanes import LANES, load, spans, store, total, zeros
-from longtail.kernels.memory import address_of, atomic_add, ints_at
+from longtail.kernels.ledger import (
+    ASSIGN,
+    COUNT,
+    DISTINCT,
+    FIRST,
+    KEY,
+    LACK,
+    LACKING,
+    NEW_ROWS,
+    RECORD,
+    REFUSED,
+    SOURCE,
+    STEP,
+    cold_rows,
+    column,
+    count_in_bloom,
+    enter,
+    find_again,
+    judge,
+)
+from longtail.kernels.memory import address_of, ints_at
+from longtail.kernels.records import DIM, DTYPE, STORED, WIDTH, Form, close, opened, round_weights
 from longtail.kernels.rules import align_record, step_record
 from longtail.kernels.threads import Crew, await_tasks, first_task, next_task
 from longtail.kernels.vectors import (
-    AHEAD,
     FLOAT,
     copy_row,
     dot_rows,
@@ -30,16 +50,15 @@ from longtail.kernels.vectors import (
 # Squares of larger gradients would soon overflow the float32 accumulators.
 MAX_GRADIENT_NORM = 1e15
 
-# Columns of `parts`: where a part's distinct ids start, their count, how many are new, and whether a
-# gradient was refused.
-FIRST, DISTINCT, NEW, REFUSED = range(4)
-SIZE, STEP = range(2)  # Entries of `counts`.
-
-# `parts`; for each distinct id, itself, its record and the address of its new values or its gradient;
-# and room for summed gradients, with one more row for each part (empty when assigning).
-Plan = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-# Gradient rows; and for bags, which row each id takes and times what (both empty otherwise).
-Gradients = tuple[np.ndarray, np.ndarray, np.ndarray]
+# The parts and the entries that `ledger` describes, where an id's source is the address of its new values or
+# its gradient; and room for summed gradients, with one more row for each part (empty when assigning).
+Plan = tuple[np.ndarray, np.ndarray, np.ndarray]
+# Gradient rows; for bags, which row each id takes and times what; and how many occurrences each id stands
+# for. All but the first may be empty.
+Gradients = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+# The indexes, the ledger and the form; the write's kind, step and tier; the new records; and room for one
+# unpacked record for each part.
+Target = tuple[Tiers, int, Form, tuple[int, int, int], np.ndarray, np.ndarray]
 SCRATCH_PER_ID = 3 + SEEN_PER_ID
 
 
@@ -66,7 +85,7 @@ def _sum_gradients(
     gradients: Gradients, positions: np.ndarray, numbers: np.ndarray, sources: np.ndarray, sums: int
 ) -> bool:
     """Note where each distinct id's summed gradient is, and say whether all are safe to apply."""
-    grads, bags, scales = gradients
+    grads, bags, scales, _ = gradients
     dim, pooled = grads.shape[1], len(bags) > 0
     first, size, squares = address_of(grads), dim * FLOAT, zeros(sums)
     # A long row that is an id's whole gradient is read where it is: copying it would cost more.
@@ -92,10 +111,22 @@ def _sum_gradients(
     return safe
 
 
+@inline
+def _count_occurrences(
+    kind: int, repeats: np.ndarray, positions: np.ndarray, numbers: np.ndarray, counts: np.ndarray
+) -> None:
+    for i in range(len(counts)):
+        counts[i] = 0
+    for i in range(len(numbers) if kind < ASSIGN else 0):
+        counts[numbers[i]] += repeats[positions[i]] if len(repeats) else 1
+
+
 @kernel
 def plan_writes(
     crew: Crew,
-    index: Index,
+    tiers: Tiers,
+    ledger: int,
+    kind: int,
     ids: np.ndarray,
     gradients: Gradients,
     dealt: Dealt,
@@ -103,8 +134,8 @@ def plan_writes(
     plan: Plan,
 ) -> None:
     """Fill in ``plan``: one task for each chunk of ids, then one for each part."""
-    parts, keys, records, sources, sums = plan
-    n, chunks, salt = len(ids), len(dealt[2]), index[0]
+    parts, entries, sums = plan
+    n, chunks, salt, keys = len(ids), len(dealt[2]), tiers[0][0], entries[KEY]
     part_of, positions, numbers, seen = scratch[:n], scratch[n:], scratch[2 * n :], scratch[3 * n :]
     task = first_task(crew)
     while 0 <= task < chunks:
@@ -114,89 +145,81 @@ def plan_writes(
         await_tasks(crew, chunks)
         part = parts[task - chunks]
         start, end = collect_part(dealt, task - chunks, keys, positions)
-        own_seen = seen[SEEN_PER_ID * start : SEEN_PER_ID * end]
-        stop = start + number_distinct(keys[start:end], salt, own_seen, numbers[start:end])
-        part[FIRST], part[DISTINCT], part[REFUSED] = start, stop - start, False
-        size = gradients[0].shape[1] * FLOAT
+        own_seen, own = seen[SEEN_PER_ID * start : SEEN_PER_ID * end], numbers[start:end]
+        part[FIRST], part[REFUSED] = start, False
+        part[DISTINCT] = number_distinct(keys[start:end], salt, own_seen, own)
+        size, stop = gradients[0].shape[1] * FLOAT, start + part[DISTINCT]
+        sources = entries[SOURCE, start:stop]
         if len(sums):
             room = address_of(sums) + (start + task - chunks) * size
-            safe = _sum_gradients(
-                gradients, positions[start:end], numbers[start:end], sources[start:stop], room
-            )
-            part[REFUSED] = not safe
+            part[REFUSED] = not _sum_gradients(gradients, positions[start:end], own, sources, room)
         else:
             for i in range(start, end):
-                sources[start + numbers[i]] = address_of(gradients[0]) + positions[i] * size
-        part[NEW] = find_records(index, keys[start:stop], records[start:stop])
+                sources[numbers[i]] = address_of(gradients[0]) + positions[i] * size
+        if tiers[0][4]:
+            _count_occurrences(kind, gradients[3], positions[start:end], own, entries[COUNT, start:stop])
+        judge(tiers, ledger, kind, entries, part)
         task = next_task(crew)
 
 
-@inline
-def insert_new(index: Index, counts: int, ids: np.ndarray, records: np.ndarray, spare: np.ndarray) -> None:
-    """Give a ``spare`` record to each id that has none, and move those ids to the front."""
-    count = 0
-    for i in range(len(ids) if len(spare) else 0):  # A branch here would often be mispredicted.
-        is_new = records[i] == 0
-        ids[count], records[i] = ids[i], spare[min(count, len(spare) - 1)] if is_new else records[i]
-        count += is_new
-    for i in range(-min(AHEAD // 4, count), count):
-        prefetch_home(index, ids[min(i + min(AHEAD // 4, count), count - 1)])
-        if i >= 0:
-            insert(index, ids[i], spare[i])
-    atomic_add(counts + 8 * SIZE, count)
-
-
-@inline
-def create_records(
-    index: Index, counts: int, fresh: Fresh, spare: np.ndarray, plan: Plan, part: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Give the part's new ids their initial records. Return all its records, and their sources."""
-    parts, taken = plan[0], 0
-    for earlier in range(part):
-        taken += parts[earlier, NEW]
-    start, stop = parts[part, FIRST], parts[part, FIRST] + parts[part, DISTINCT]
-    ids, records, new = plan[1][start:stop], plan[2][start:stop], spare[taken : taken + parts[part, NEW]]
-    insert_new(index, counts, ids, records, new)
-    for i in range(len(new)):  # A loop of its own: an insert waits for all earlier writes.
-        write_fresh(fresh, ids[i], new[i], fresh[4])
-    return records, plan[3][start:stop]
-
-
 @kernel
-def apply_gradients(
-    crew: Crew, index: Index, counts: int, fresh: Fresh, spare: np.ndarray, plan: Plan, rule: Any
-) -> None:
-    dim, width, task = fresh[3], fresh[4], first_task(crew)
+def renew_slots(crew: Crew, tiers: Tiers, ledger: int, plan: Plan) -> None:
+    task = first_task(crew)
     while task >= 0:
-        if task == 0:
-            ints_at(counts)[STEP] += 1
-        records, sources = create_records(index, counts, fresh, spare, plan, task)
-        for i in range(len(records)):
-            prefetch_listed(address_of(records), i, len(records), width)
-            prefetch_listed(address_of(sources), i, len(sources), dim)
-            step_record(rule, records[i], sources[i], dim)
+        find_again(tiers, ledger, plan[1], plan[0][task])
+        task = next_task(crew)
+
+
+@inline
+def open_part(target: Target, plan: Plan, task: int) -> tuple[int, Any, Any, Any]:
+    """Enter a part's ids, with records for the new. Return its length, ids, records and sources."""
+    (tiers, ledger, form, write, spare, rooms), (parts, entries, _) = target, plan
+    if task == 0:
+        ints_at(ledger)[STEP] = write[1]
+        for other in range(len(parts)):
+            count_in_bloom(ledger, write[0], entries, parts[other])
+    part, front, back, room = parts[task], 0, len(spare), address_of(rooms[task])
+    for earlier in range(task):
+        on_disk = cold_rows(parts[earlier], write[2])
+        front, back = front + parts[earlier, NEW_ROWS] - on_disk, back - on_disk
+    enter(tiers, ledger, write, spare[front:back], entries, part)
+    ids, records = column(entries, part, KEY), column(entries, part, RECORD)
+    for j in range(part[LACK]):  # A loop of its own: an insert waits for all earlier writes.
+        i = column(entries, part, LACKING)[j]
+        if records[i] > 0:
+            write_fresh(form, ids[i], room if form[DTYPE] else records[i], form[WIDTH])
+            close(form, records[i], room, ids[i], 0)
+    return part[DISTINCT], ids, records, column(entries, part, SOURCE)
+
+
+@kernel
+def apply_gradients(crew: Crew, target: Target, plan: Plan, rule: Any) -> None:
+    form, step, task = target[2], target[3][1], first_task(crew)
+    while task >= 0:
+        (count, ids, records, sources), room = open_part(target, plan, task), address_of(target[5][task])
+        for i in range(count):
+            prefetch_listed(address_of(records), i, count, form[STORED])
+            prefetch_listed(address_of(sources), i, count, form[DIM])
+            if records[i] > 0:
+                step_record(rule, opened(form, records[i], room), sources[i], form[DIM])
+                close(form, records[i], room, ids[i], step)
         task = next_task(crew)
 
 
 @kernel
-def assign_values(
-    crew: Crew,
-    index: Index,
-    counts: int,
-    fresh: Fresh,
-    spare: np.ndarray,
-    plan: Plan,
-    rule: Any,
-    values: np.ndarray,
-) -> None:
+def assign_values(crew: Crew, target: Target, plan: Plan, rule: Any, values: np.ndarray) -> None:
     """Overwrite weights, or whole records if ``values`` is that wide; then ``rule`` must be None."""
-    width, task = values.shape[1], first_task(crew)
+    form, task = target[2], first_task(crew)
     while task >= 0:
-        records, sources = create_records(index, counts, fresh, spare, plan, task)
-        for i in range(len(records)):
-            prefetch_listed(address_of(records), i, len(records), fresh[4])
-            copy_row(records[i], sources[i], width)
-            align_record(rule, records[i], fresh[3])
+        (count, ids, records, sources), room = open_part(target, plan, task), address_of(target[5][task])
+        for i in range(count):
+            prefetch_listed(address_of(records), i, count, form[STORED])
+            if records[i] > 0:
+                record = opened(form, records[i], room)
+                copy_row(record, sources[i], values.shape[1])
+                round_weights(form, record)
+                align_record(rule, record, form[DIM])
+                close(form, records[i], room, ids[i], 0)
         task = next_task(crew)
 
 

@@ -1,7 +1,7 @@
 """What all models share. A score is a logit or, in regression, a standardized target."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -24,6 +24,10 @@ class Priors(NamedTuple):
     terms: list[int]  # How many of them a row uses.
 
 
+# The keyword arguments of a feature's `Table`, but for those that the model chooses.
+TableSettings = Callable[[Feature], dict[str, Any]]
+
+
 class Diverged(LongtailError):
     pass
 
@@ -31,7 +35,8 @@ class Diverged(LongtailError):
 class Model:
     """Learns a block at a time: read the block's records, take its steps on them, and write them back.
 
-    The result is what ``Table.update`` on every batch would give.
+    The result is what ``Table.update`` on every batch would give. But to admission, eviction and the
+    rounding of 16-bit weights, a block is one update.
     """
 
     schema: Schema
@@ -56,17 +61,18 @@ class Model:
         """Its settings and sizes beyond those of its tables."""
         return {}
 
-    def read(self, block: Block) -> Any:
-        """A copy of all that the model holds for the block's keys."""
+    def read(self, block: Block, *, to_learn: bool = False) -> Any:
+        """A copy of all that the model holds for the block's keys, and of those that it would admit."""
         raise NotImplementedError
 
     def scores(self, block: Block, records: Any = None) -> np.ndarray:
         raise NotImplementedError
 
-    def learn(self, block: Block, bounds: np.ndarray, *, rare: int = 0) -> np.ndarray:
+    def learn(self, block: Block, bounds: np.ndarray, *, rare: int = 0, again: bool = False) -> np.ndarray:
         """Take a step on each batch between two ``bounds``, and return each row's score from before it.
 
-        ``rare`` is for ``forgetting``, where the same rows will come again.
+        ``rare`` is for ``forgetting``, where the same rows will come again. With ``again`` they came before,
+        and are not counted twice.
         """
         raise NotImplementedError
 

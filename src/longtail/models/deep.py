@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,16 +13,16 @@ from longtail.data.schema import Schema
 from longtail.errors import LongtailError
 from longtail.initializers import TruncatedNormal
 from longtail.models import nets
-from longtail.models.base import Diverged, Model
+from longtail.models.base import Diverged, Model, TableSettings
 from longtail.models.dense import Dense, Function, State, empty_arrays, parts_read_by, trace
 from longtail.models.features import Block, linear_features
 from longtail.models.linear import linear_tables
 from longtail.models.nets import Net
 from longtail.models.sparse import Records, Sparse
-from longtail.models.wiring import Wiring
-from longtail.optimizers import Ftrl, Optimizer
+from longtail.models.wiring import Keys, Wiring
+from longtail.optimizers import Optimizer
 from longtail.table import Table
-from longtail.table.group import Group
+from longtail.table.group import Counts, Group
 
 # Of a new embedding. That of an unseen id is noise in a prediction, but attention must tell items apart.
 _SPREAD, _SPREAD_IN_SEQUENCES = 0.004, 0.05
@@ -68,29 +68,28 @@ class Deep(Model):
         dim: int,
         hidden: Sequence[int],
         seed: int,
-        new_optimizer: Callable[[bool], Optimizer],
+        settings: TableSettings,
     ) -> "Deep":
-        """``new_optimizer`` is told whether its table holds embeddings."""
         design = Design(dim, list(hidden), parts_read_by(function, schema, dim, hidden))
         wiring = Wiring(schema, design.parts)
         net = Net(hidden, {}, {}, weights=np.ones(2, np.float32), seed=seed)
         trace(function, wiring, dim, net)
         trace(function, wiring, dim, Net(hidden, net.params, {}, seed=seed))  # What only prediction asks for.
-        tables = linear_tables(schema, lambda: new_optimizer(False)) if wiring.has_linear else {}
+        tables = linear_tables(schema, settings) if wiring.has_linear else {}
         for feature in wiring.embedded:
             name = feature.table_name
             start = TruncatedNormal(
                 0, _SPREAD_IN_SEQUENCES if feature.columns[0] in wiring.items else _SPREAD
             )
             own_seed = seed ^ zlib.crc32(name.encode())  # Or equal ids in two columns would start alike.
-            tables[name] = Table(dim, new_optimizer(True), initializer=start, seed=own_seed)
+            tables[name] = Table(dim, initializer=start, seed=own_seed, **settings(feature))
         averages = {name: np.zeros(each.shape, np.float32) for name, each in net.averages.items()}
         return Deep(schema, tables, design, State.starting_at(net.params, averages), function)
 
     def check_function(self) -> None:
         """Refuse a function whose inputs or parameters are not those of the one that was trained."""
         new = Deep.untrained(
-            self.schema, self._function, self.design.dim, self.design.hidden, 0, lambda _: Ftrl()
+            self.schema, self._function, self.design.dim, self.design.hidden, 0, lambda _: {}
         )
         shapes = [model.state.to_saved()[0] | {"step": 0} for model in (self, new)]
         if new.design != self.design or shapes[0] != shapes[1]:
@@ -108,9 +107,11 @@ class Deep(Model):
         dense = {"hidden": self.design.hidden, "dense_lr": self.dense_lr, "dense_l2": self.dense_l2}
         return {"dim": self.design.dim, **(dense if count else {}), "dense_parameters": count}
 
-    def read(self, block: Block) -> Copy:
-        keys, (linear, embedded) = self._wiring.keys_of(block), self._groups
-        records = Records(keys, linear.read(block.keys, block.starts), embedded.read(keys.keys, keys.starts))
+    def read(self, block: Block, *, to_learn: bool = False) -> Copy:
+        keys = self._wiring.keys_of(block)
+        counters = self._counters(block, keys) if to_learn else (None, None)
+        linear = self._groups[0].read(block.keys, block.starts, counters[0])
+        records = Records(keys, linear, self._groups[1].read(keys.keys, keys.starts, counters[1]))
         return Copy(records, self.state.on_device())
 
     def scores(self, block: Block, records: Copy | None = None) -> np.ndarray:
@@ -123,11 +124,12 @@ class Deep(Model):
             scores[start:end] = np.asarray(found)[: end - start]
         return scores
 
-    def learn(self, block: Block, bounds: np.ndarray, *, rare: int = 0) -> np.ndarray:
+    def learn(self, block: Block, bounds: np.ndarray, *, rare: int = 0, again: bool = False) -> np.ndarray:
         keys, steps = self._wiring.keys_of(block), len(bounds) - 1
+        counters = self._counters(block, keys)
         with (
-            self._groups[0].editing(block.keys, block.starts, steps) as linear,
-            self._groups[1].editing(keys.keys, keys.starts, steps) as embeddings,
+            self._groups[0].editing(block.keys, block.starts, counters[0], steps, again) as linear,
+            self._groups[1].editing(keys.keys, keys.starts, counters[1], steps, again) as embeddings,
         ):
             copy = Copy(Records(keys, linear, embeddings), self.state.on_device())
             with self.forgetting(block, copy, rare):
@@ -138,7 +140,7 @@ class Deep(Model):
     @contextlib.contextmanager
     def forgetting(self, block: Block, records: Copy, rare: int) -> Iterator[None]:
         """A rare key's embedding gives away its rows' labels, and the dense part would come to trust it."""
-        keys, _, embeddings = records.records
+        keys, embeddings = records.records.keys, records.records.embeddings.values
         chosen = np.flatnonzero(self._wiring.counts_of(block, keys) < rare if rare else [])
         earlier = embeddings[chosen]
         yield
@@ -163,10 +165,13 @@ class Deep(Model):
             scores[start:end] = np.asarray(found)[: end - start]
             if not sparse.step(number, start, end, grads):
                 raise _diverged()
-        for values in (scores, records.records.linear, *records.state.params.values()):
+        for values in (scores, records.records.linear.values, *records.state.params.values()):
             if not np.isfinite(values).all():
                 raise _diverged()
         return scores
+
+    def _counters(self, block: Block, keys: Keys) -> tuple[Counts, Counts]:
+        return block.counts, lambda: self._wiring.counts_of(block, keys)
 
     def _sparse(self, block: Block, copy: Copy, rows: int, positions: int) -> Sparse:
         arrays = empty_arrays(self._wiring, self.design.dim, rows, positions)

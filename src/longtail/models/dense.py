@@ -64,9 +64,10 @@ class State(NamedTuple):
     def from_saved(saved: dict[str, Any], vectors: dict[str, np.ndarray]) -> "State":
         def tree(part: str) -> Tree:
             shapes = sorted(saved["averages" if part == "averages" else "params"].items())
+            ends = np.cumsum([np.prod(shape, dtype=int) for _, shape in shapes], dtype=int)
             pieces = np.split(
-                vectors[part], np.cumsum([np.prod(shape, dtype=int) for _, shape in shapes], dtype=int)
-            )
+                vectors.get(part, vectors["smoothed"]), ends
+            )  # An export has only what predicts.
             return {name: piece.reshape(shape) for (name, shape), piece in zip(shapes, pieces, strict=False)}
 
         adam = optax.ScaleByAdamState(np.array(saved["step"], np.int32), tree("m"), tree("v"))

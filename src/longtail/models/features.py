@@ -10,7 +10,7 @@ import numpy as np
 from longtail.data.batches import Batch, joined
 from longtail.data.ragged import Ragged
 from longtail.data.schema import BOTH, ID, LIST, NUMBER, Schema
-from longtail.kernels.linear import Inputs
+from longtail.kernels.linear import Inputs, count_uses
 from longtail.kernels.numbers import find_bins, standardize
 from longtail.kernels.text import MISSING_KEY, cross
 from longtail.table.distinct import distinct, number_keys
@@ -26,6 +26,11 @@ class Feature(NamedTuple):
     @property
     def table_name(self) -> str:
         return f"{'embedded ' * self.is_embedded}{self.role}:{list(self.columns)}"
+
+    @property
+    def grows(self) -> bool:
+        """Whether new keys may come for ever."""
+        return self.role not in ("bins", "slopes")
 
 
 SLOPES = Feature("slopes", ())
@@ -76,6 +81,13 @@ class Block:
             return self.uses[feature]
         first = (feature - len(self.uses)) * len(self)
         return self.bags[first : first + len(self)].values
+
+    def counts(self) -> np.ndarray:
+        """How often the rows use each of ``keys``. Dense terms count as unused."""
+        counts = np.zeros(len(self.keys), np.int64)
+        for feature, start in enumerate(self.starts[:-2].tolist()):
+            count_uses(self.uses_of(feature), counts[start:])
+        return counts
 
     def take(self, rows: np.ndarray) -> "Block":
         arrays: dict[str, Any] = {

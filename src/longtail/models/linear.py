@@ -1,27 +1,28 @@
 """``lr``: logistic or linear regression with a weight for every id, every bin and every number."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from longtail.data.schema import Schema
 from longtail.initializers import Zeros
 from longtail.kernels import linear as kernels
-from longtail.models.base import Diverged, Model, rule_settings
+from longtail.models.base import Diverged, Model, TableSettings, rule_settings
 from longtail.models.features import Block, linear_features
 from longtail.optimizers import Optimizer
 from longtail.table import Table
-from longtail.table.group import Group
+from longtail.table.group import Group, Lent
 
 
-def linear_tables(schema: Schema, new_optimizer: Callable[[], Optimizer]) -> dict[str, Table]:
-    features = linear_features(schema)
-    return {feature.table_name: Table(1, new_optimizer(), initializer=Zeros()) for feature in features}
+def linear_tables(schema: Schema, settings: TableSettings) -> dict[str, Table]:
+    return {
+        each.table_name: Table(1, initializer=Zeros(), **settings(each)) for each in linear_features(schema)
+    }
 
 
-def linear_scratch(block: Block) -> kernels.Scratch:
+def linear_scratch(block: Block, records: Lent) -> kernels.Scratch:
     most = int(np.diff(block.starts).max()) + 1
-    return np.empty(most, np.float32), np.empty(most, np.uint32), np.zeros(most, np.float32)
+    return np.empty(most, np.float32), np.empty(most, np.uint32), np.zeros(most, np.float32), records.waits
 
 
 class Linear(Model):
@@ -30,30 +31,31 @@ class Linear(Model):
         self.tables = {feature.table_name: tables[feature.table_name] for feature in self.features}
         self._group = Group(list(self.tables.values()))
 
-    def read(self, block: Block) -> np.ndarray:
-        return self._group.read(block.keys, block.starts)
+    def read(self, block: Block, *, to_learn: bool = False) -> Lent:
+        return self._group.read(block.keys, block.starts, block.counts if to_learn else None)
 
-    def scores(self, block: Block, records: np.ndarray | None = None) -> np.ndarray:
+    def scores(self, block: Block, records: Lent | None = None) -> np.ndarray:
         scores = np.full(len(block), self.offset, np.float32)
-        kernels.add_scores(block.inputs, self.read(block) if records is None else records, scores)
+        kernels.add_scores(block.inputs, (records or self.read(block)).values, scores)
         return scores
 
-    def learn(self, block: Block, bounds: np.ndarray, *, rare: int = 0) -> np.ndarray:
-        with self._group.editing(block.keys, block.starts, len(bounds) - 1) as records:
+    def learn(self, block: Block, bounds: np.ndarray, *, rare: int = 0, again: bool = False) -> np.ndarray:
+        with self._group.editing(block.keys, block.starts, block.counts, len(bounds) - 1, again) as records:
             return self.learn_records(block, bounds, records, self.optimizers, self.step)
 
     def learn_records(
         self,
         block: Block,
         bounds: np.ndarray,
-        records: np.ndarray,
+        records: Lent,
         optimizers: Sequence[Optimizer],
         step: int,
     ) -> np.ndarray:
         rules = optimizers[0].rule(1), rule_settings(optimizers, step, len(bounds) - 1)
-        scratch = linear_scratch(block), np.empty(np.diff(bounds).max(), np.float32)
+        scratch = linear_scratch(block, records), np.empty(np.diff(bounds).max(), np.float32)
         scores = np.full(len(block), self.offset, np.float32)
-        steady = kernels.learn(block.inputs, records, self.targets(block), bounds, *rules, *scratch, scores)
-        if not (steady and np.isfinite(records).all()):
+        values = records.values
+        steady = kernels.learn(block.inputs, values, self.targets(block), bounds, *rules, *scratch, scores)
+        if not (steady and np.isfinite(values).all()):
             raise Diverged("Training diverged: the weights grew past all bounds. Pass a smaller --lr.")
         return scores

@@ -13,28 +13,29 @@ from longtail.models.features import Block
 from longtail.models.linear import linear_scratch
 from longtail.models.wiring import Keys, Wiring
 from longtail.optimizers import Ftrl, Optimizer
+from longtail.table.group import Lent
 
 _TERMS_PER_THREAD = 8192
 
 
 class Records(NamedTuple):
     keys: Keys
-    linear: np.ndarray
-    embeddings: np.ndarray
+    linear: Lent
+    embeddings: Lent
 
 
 class Sparse:
     def __init__(self, wiring: Wiring, block: Block, records: Records, arrays: Any) -> None:
         """``arrays`` has room for one batch."""
         self._block, self._records, self._arrays = block, records, arrays
-        self._embedded = wiring.wires, records.keys.record_of, records.keys.starts, records.embeddings
+        self._embedded = wiring.wires, records.keys.record_of, records.keys.starts, records.embeddings.values
         self._lengths = wiring.lengths_of(block)
         self._threads = 1 + len(arrays.linear) * block.terms // _TERMS_PER_THREAD
 
     def batch(self, start: int, end: int) -> Any:
         """Always in the same arrays, so XLA must be done with one batch before the next is asked for."""
         arrays, count = self._arrays, end - start
-        sources = self._block.inputs, self._records.linear, self._embedded
+        sources = self._block.inputs, self._records.linear.values, self._embedded
         tasks = 1 + -(-count // kernels.ROWS_PER_TASK)
         run_tasks(kernels.gather, tasks, *sources, start, count, arrays[:3], width=min(self._threads, tasks))
         arrays.numbers[:count] = self._block.dense[1:, start:end].T
@@ -47,11 +48,11 @@ class Sparse:
         parts = optimizers[: len(optimizers) - tables], optimizers[len(optimizers) - tables :]
         self._rules = [(part[0] if part else Ftrl()).rule(1) for part in parts]
         self._settings = [rule_settings(part, step, count) for part in parts]
-        room = len(self._records.embeddings) + tables  # Each table's list may write one past its end.
+        room = len(self._records.embeddings.values) + tables  # Each table's list may write one past its end.
         sums = aligned_zeros((room, self._arrays.fields.shape[2]))
         self._scratch = (
-            linear_scratch(self._block),
-            (sums, np.empty(room, np.uint32), np.zeros(room, np.uint32)),
+            linear_scratch(self._block, self._records.linear),
+            (sums, np.empty(room, np.uint32), np.zeros(room, np.uint32), self._records.embeddings.waits),
         )
         self._steady = np.ones(1 + tables, np.bool_)
 
@@ -59,7 +60,7 @@ class Sparse:
         """Take step ``number`` of those prepared, and say whether its gradients were safe."""
         settings = (each[min(number, len(each) - 1)] for each in self._settings)
         linear, embedded = zip(self._rules, settings, self._scratch, strict=True)
-        tables = (self._records.linear, *linear), self._embedded, embedded
+        tables = (self._records.linear.values, *linear), self._embedded, embedded
         batch, steady = ((start, end - start), tuple(map(np.asarray, grads))), self._steady
         width = min(self._threads, len(steady))
         run_tasks(kernels.step, len(steady), self._block.inputs, *tables, *batch, steady, width=width)

@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import threading
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from longtail.kernels.reading import touch
 from longtail.kernels.threads import get_num_threads, run_tasks
 
 HUGE_PAGE = 2 << 20
-_LARGEST_SLAB = 256 << 20
 _LARGEST_KEPT_SCRATCH = 128 << 20
 
 
@@ -34,31 +34,48 @@ def empty_rows(count: int, width: int) -> np.ndarray:
     return aligned_empty((count, width), np.dtype(np.float32))
 
 
-def make_resident(*pages: int) -> None:
-    """Fault in huge pages on all threads. Threads that meet in one page would wait for each other."""
-    run_tasks(touch, len(pages), np.array(pages, np.int64))
+class Pages:
+    """Where a tier gets its bytes: here, from main memory."""
+
+    largest_slab = 256 << 20
+
+    def zeroed(self, size: int) -> np.ndarray:
+        return zeroed_pages(size)
+
+    def temporary(self, size: int) -> np.ndarray:
+        return np.empty(size, np.uint8)
+
+    def make_resident(self, pages: Sequence[int]) -> None:
+        """Fault in huge pages on all threads. Threads that meet in one page would wait for each other."""
+        run_tasks(touch, len(pages), np.array(pages, np.int64))
 
 
 class Records:
     """Hands out the addresses of equal records. They never move, so growing copies nothing."""
 
-    def __init__(self, size: int) -> None:
-        self._size = size
+    def __init__(self, size: int, pages: Pages) -> None:
+        self._size, self._pages = size, pages
         self._slabs: list[np.ndarray] = []
         self._unused = range(0)  # The newest slab's records that were never handed out.
         self._untouched = range(0)  # And its huge pages that are not yet resident.
         self._freed: list[np.ndarray] = []
+        self.nbytes = 0  # Of the records in use.
 
     def take(self, count: int) -> np.ndarray:
         pieces = [np.empty(0, np.int64)]
-        while count:
-            pieces.append(self._reuse(count) if self._freed else self._carve(count))
-            count -= len(pieces[-1])
+        try:
+            while count:
+                pieces.append(self._reuse(count) if self._freed else self._carve(count))
+                count, self.nbytes = count - len(pieces[-1]), self.nbytes + len(pieces[-1]) * self._size
+        except OSError:
+            self.give_back(np.concatenate(pieces))
+            raise
         return np.concatenate(pieces)
 
     def give_back(self, addresses: np.ndarray) -> None:
         if len(addresses):
             self._freed.append(addresses.copy())
+            self.nbytes -= len(addresses) * self._size
 
     def _reuse(self, most: int) -> np.ndarray:
         freed = self._freed.pop()
@@ -68,15 +85,15 @@ class Records:
 
     def _carve(self, most: int) -> np.ndarray:
         if not self._unused:
-            doubled = min(2 * len(self._slabs[-1]), _LARGEST_SLAB) if self._slabs else mmap.PAGESIZE
-            slab = zeroed_pages(max(doubled, most * self._size))
+            doubled = 2 * len(self._slabs[-1]) if self._slabs else mmap.PAGESIZE
+            slab = self._pages.zeroed(max(min(doubled, self._pages.largest_slab), most * self._size))
             self._slabs.append(slab)
             self._unused = range(slab.ctypes.data, slab.ctypes.data + len(slab) - self._size + 1, self._size)
             self._untouched = range(slab.ctypes.data, slab.ctypes.data + len(slab) - HUGE_PAGE + 1, HUGE_PAGE)
         taken, self._unused = self._unused[:most], self._unused[most:]
         if self._untouched and (needed := taken.stop - self._untouched.start) > 0:
             count = get_num_threads() * -(-needed // (HUGE_PAGE * get_num_threads()))
-            make_resident(*self._untouched[:count])
+            self._pages.make_resident(self._untouched[:count])
             self._untouched = self._untouched[count:]
         return np.arange(len(taken), dtype=np.int64) * self._size + taken.start
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from longtail.kernels.pooling import COMBINERS, Bags
+from longtail.kernels.records import DTYPES, INT8
 
 MOST_IDS = 2**30  # In one call: kernels hold positions in 32 bits.
 _NO_WEIGHTS = np.empty(0, np.float32)
@@ -38,6 +39,22 @@ def _python_integers(ids: Any, array: np.ndarray) -> np.ndarray:
         f"A table takes integer ids, got {array.dtype}. Floats can merge distinct ids, so read the column "
         "as int64 instead of casting it. For strings, use longtail.hash_ids()."
     )
+
+
+def as_whole(name: str, value: int, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} must be a whole number, got {value!r}.")
+    if not low <= value <= high:
+        raise ValueError(f"{name} must be from {low:,} to {high:,}, got {value:,}.")
+    return operator.index(value)
+
+
+def as_dtype(dtype: Any) -> str:
+    """Of weights, from its name or from NumPy's, JAX's or PyTorch's type."""
+    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    if name not in DTYPES[:INT8]:
+        raise ValueError(f"dtype must be one of {', '.join(DTYPES[:INT8])}, got {dtype!r}.")
+    return name
 
 
 def as_floats(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:

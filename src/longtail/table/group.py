@@ -1,17 +1,27 @@
 """Whole records of many tables at once, for a model that takes its steps outside them."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from longtail.kernels import groups
+from longtail.kernels import groups, ledger
 from longtail.kernels.threads import run_tasks
 from longtail.table.allocation import empty_rows
 from longtail.table.locks import holding
 from longtail.table.table import Table
 
 _IDS_PER_THREAD = 4096
+_LOOKUP = -1
+_NONE_WAIT = np.empty(0, np.bool_)
+
+Counts = Callable[[], np.ndarray]  # How often each id occurs. It is called only if a table needs that.
+
+
+class Lent(NamedTuple):
+    values: np.ndarray  # A float32 record for each id.
+    waits: np.ndarray  # Which ids are not admitted, and must stay zeros. Empty if none can be.
 
 
 class Group:
@@ -21,41 +31,81 @@ class Group:
     """
 
     def __init__(self, tables: Sequence[Table]) -> None:
-        self._stores, self._locks = [table.store for table in tables], [table.locks for table in tables]
-        (self._width,) = {store.layout.width for store in self._stores} or {1}
-        self._lent = empty_rows(0, self._width)  # Kept, as fresh pages are slow.
+        self._tables, self._locks = tables, [table.locks for table in tables]
+        (self._width,) = {table.store.layout.width for table in tables} or {1}
+        # Kept, as fresh pages are slow.
+        self._lent, self._entries = empty_rows(0, self._width), np.empty((ledger.ENTRY_LENGTH, 0), np.int64)
 
-    def read(self, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    def _counted(self, counts: Counts | None) -> np.ndarray | None:
+        is_needed = any(table.store.policies.counting or table.budget for table in self._tables)
+        return counts() if counts and is_needed else None
+
+    def read(self, ids: np.ndarray, starts: np.ndarray, counter: Counts | None = None) -> Lent:
+        """As lookups would give them or, given how often each id is to occur, as ``editing`` would."""
+        count, counts = starts[len(self._tables)], self._counted(counter)
+        values = empty_rows(count, self._width)
         with holding(self._locks, changes=False):
-            return self._read(ids, starts, empty_rows(starts[len(self._stores)], self._width))[0]
+            if not any(table.is_read_only for table in self._tables):
+                rows = ledger.RECORD + 1 if counts is None else ledger.ENTRY_LENGTH
+                kind = _LOOKUP if counts is None else ledger.UPDATE
+                return self._read(ids, starts, counts, kind, np.empty((rows, count), np.int64), values)[0]
+            for table, start, end in zip(self._tables, starts, starts[1:], strict=False):
+                table.read_into(ids[start:end], values[start:end])
+        return Lent(values, _NONE_WAIT)
 
     @contextlib.contextmanager
-    def editing(self, ids: np.ndarray, starts: np.ndarray, steps: int) -> Iterator[np.ndarray]:
+    def editing(
+        self, ids: np.ndarray, starts: np.ndarray, counter: Counts, steps: int, again: bool
+    ) -> Iterator[Lent]:
         """Lend out records for ``steps`` optimizer steps, and keep them unless an error is raised.
 
-        A table's ids must be distinct.
+        A table's ids must be distinct. To its policies this is one update, and with ``again`` one whose
+        occurrences were counted before.
         """
         with holding(self._locks, rows=False):
-            count = starts[len(self._stores)]
+            stores, count = [table.writable for table in self._tables], starts[len(self._tables)]
+            with holding(self._locks, changes=False):
+                for store in stores:
+                    store.before_write()
             if count > len(self._lent):
                 self._lent = empty_rows(count + count // 8, self._width)
-            values, addresses, new = self._read(ids, starts, self._lent[:count])
-            yield values
+                self._entries = np.empty((ledger.ENTRY_LENGTH, len(self._lent)), np.int64)
+            kind, counts = ledger.REPEAT if again else ledger.UPDATE, self._counted(counter)
+            lent, parts = self._read(ids, starts, counts, kind, self._entries, self._lent[:count])
+            yield lent
             with holding(self._locks, changes=False):
-                spare = [
-                    store.make_room(count) for store, count in zip(self._stores, new.tolist(), strict=True)
+                rooms = [
+                    store.tiers.make_room(part) for store, part in zip(stores, parts.tolist(), strict=True)
                 ]
-                arrays = (ids.copy(), addresses, values, new, np.concatenate([addresses[:0], *spare]))
-                self._run(groups.write_tables, starts, *arrays, steps)
+                tiers = np.array([tier for tier, _ in rooms], np.int64)
+                spare = np.concatenate([tiers[:0], *(records for _, records in rooms)])
+                self._run(groups.write_tables, parts, self._entries, lent.values, kind, steps, tiers, spare)
+                for store in stores:
+                    store.after_write()
 
-    def _read(self, ids: np.ndarray, starts: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, ...]:
-        addresses = np.empty(len(values), np.int64)
-        new = np.empty(len(self._stores), np.int64)
-        self._run(groups.read_tables, starts, ids, addresses, values, new)
-        return values, addresses, new
+    def _read(
+        self,
+        ids: np.ndarray,
+        starts: np.ndarray,
+        counts: np.ndarray | None,
+        kind: int,
+        entries: np.ndarray,
+        values: np.ndarray,
+    ) -> tuple[Lent, np.ndarray]:
+        count, tables = len(values), len(self._tables)
+        parts = np.zeros((tables, ledger.PART_LENGTH), np.int64)
+        parts[:, ledger.FIRST], parts[:, ledger.DISTINCT] = starts[:tables], np.diff(starts[: tables + 1])
+        entries[ledger.KEY, :count] = ids[:count]
+        if counts is not None:
+            entries[ledger.COUNT, :count] = counts[:count]
+        self._run(groups.read_tables, parts, entries, values, kind)
+        waits = _NONE_WAIT if counts is None else entries[ledger.RECORD, :count] == ledger.NO_ROW
+        return Lent(values, waits), parts
 
-    def _run(self, kernel: groups.Kernel, starts: np.ndarray, ids: np.ndarray, *args: object) -> None:
-        handles = np.array([store.handle() for store in self._stores], np.int64)
-        width = min(len(handles), 1 + len(ids) // _IDS_PER_THREAD)
-        if self._stores:
-            run_tasks(kernel, len(handles), handles, starts, ids, *args, width=width)
+    def _run(
+        self, kernel: groups.Kernel, parts: np.ndarray, entries: np.ndarray, values: np.ndarray, *args: object
+    ) -> None:
+        handles = np.array([table.writable.handle() for table in self._tables], np.int64)
+        width = min(len(handles), 1 + len(values) // _IDS_PER_THREAD)
+        if self._tables:
+            run_tasks(kernel, len(handles), handles, parts, entries, values, *args, width=width)

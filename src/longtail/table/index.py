@@ -8,20 +8,16 @@ import numpy as np
 from longtail.kernels import index as kernels
 from longtail.kernels.index import SLOTS
 from longtail.kernels.memory import CACHE_LINE
-from longtail.table.allocation import HUGE_PAGE, make_resident, zeroed_pages
+from longtail.table.allocation import HUGE_PAGE, Pages
 
 _FIRST_LINES = 64
-_SEGMENT_LINES = HUGE_PAGE // CACHE_LINE
 # Segments split one by one while the load rises between these, so no call rehashes the whole index.
 _SPLIT_FROM, _SPLIT_UNTIL = 0.55, 0.75
-
-
-def _new_segment(lines: int) -> np.ndarray:
-    return zeroed_pages(lines * CACHE_LINE).view(np.int64).reshape(lines, 2 * SLOTS)
+MOST_BYTES_PER_MARKED_ID = 74  # Just after a lone segment has doubled.
 
 
 class Index(NamedTuple):
-    """One segment that doubles until it fills a huge page, and from then on more of that size.
+    """One segment that doubles until it fills whole huge pages, and from then on more of that size.
 
     Growing returns a new index and leaves this one whole, so an interruption loses nothing.
     """
@@ -33,35 +29,37 @@ class Index(NamedTuple):
     capacity: float
 
     @staticmethod
-    def empty() -> "Index":
+    def empty(pages: Pages, is_marked: bool) -> "Index":
         # A secret salt keeps segments evenly filled whatever the ids are, even if an attacker picks them.
-        segment = _new_segment(_FIRST_LINES)
-        return _assemble([segment], [segment.ctypes.data], secrets.randbits(63))
+        segment = pages.zeroed(_FIRST_LINES * _bytes_per_line(is_marked))
+        return _assemble([segment], [segment.ctypes.data], secrets.randbits(63), is_marked)
 
-    def grown(self) -> "Index":
+    def grown(self, pages: Pages) -> "Index":
         """The next larger index."""
-        count, lines, salt = len(self.segments), len(self.segments[0]), self.view[0]
+        count, size = len(self.segments), len(self.segments[0])
         oldest = count - _whole_round(count)
-        news = (
-            [_new_segment(2 * lines)] if lines < _SEGMENT_LINES else [_new_segment(lines) for _ in range(2)]
-        )
+        news = [pages.zeroed(2 * size)] if size % HUGE_PAGE else [pages.zeroed(size) for _ in range(2)]
         segments, addresses = self.segments + news[1:], self.addresses + [s.ctypes.data for s in news[1:]]
         segments[oldest], addresses[oldest] = news[0], news[0].ctypes.data
         if len(news) == 2:
-            make_resident(addresses[oldest], addresses[-1])
-        index = _assemble(segments, addresses, salt)
-        kernels.rehash(index.view, self.segments[oldest])
+            firsts = addresses[oldest], addresses[-1]
+            pages.make_resident([first + at for first in firsts for at in range(0, size, HUGE_PAGE)])
+        index = _assemble(segments, addresses, self.view[0], self.view[4])
+        kernels.rehash(index.view, self.addresses[oldest], self.lines)
         return index
 
-    def list_ids(self, count: int) -> np.ndarray:
-        ids, start = np.empty(count + 1, np.int64), 0
-        for segment in self.segments:
-            start += kernels.list_ids(segment, ids[start:])
-        return ids[:count]
+    @property
+    def lines(self) -> int:
+        """In each segment."""
+        return self.view[3] // CACHE_LINE + 1
 
     @property
     def nbytes(self) -> int:
-        return len(self.segments) * self.segments[0].nbytes
+        return len(self.segments) * len(self.segments[0])
+
+
+def _bytes_per_line(is_marked: int) -> int:
+    return CACHE_LINE + 8 * SLOTS * is_marked
 
 
 def _whole_round(count: int) -> int:
@@ -69,11 +67,11 @@ def _whole_round(count: int) -> int:
     return 1 << (count.bit_length() - 1)
 
 
-def _assemble(segments: list[np.ndarray], addresses: list[int], salt: int) -> Index:
-    count, lines = len(segments), len(segments[0])
+def _assemble(segments: list[np.ndarray], addresses: list[int], salt: int, is_marked: int) -> Index:
+    count, lines = len(segments), len(segments[0]) // _bytes_per_line(is_marked)
     whole = _whole_round(count)
     # Segment i splits into i and i + whole. Until then, both entries of the directory point to it.
     directory = np.array(addresses + addresses[count - whole : whole], np.int64)
-    view = (salt, directory.ctypes.data, len(directory) - 1, (lines - 1) * CACHE_LINE)
+    view = (salt, directory.ctypes.data, len(directory) - 1, (lines - 1) * CACHE_LINE, int(is_marked))
     load = _SPLIT_FROM + (_SPLIT_UNTIL - _SPLIT_FROM) * (count - whole + 0.5) / whole
     return Index(segments, addresses, directory, view, load * whole * lines * SLOTS)

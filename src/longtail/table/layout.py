@@ -7,34 +7,40 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from longtail.initializers import Initializer
-from longtail.kernels.fresh import Fresh
+from longtail.kernels.records import DTYPES, Form
 from longtail.kernels.rules import FtrlRule, ftrl_curvature
+from longtail.kernels.vectors import FLOAT
 from longtail.optimizers import Ftrl, Optimizer, Slot
 from longtail.table.arguments import as_finite
 
 _FLOATS_PER_PIECE = 1 << 19
+_LARGEST = {"float16": 65504.0, "bfloat16": 2.0**127 * (2 - 2**-7)}
 
 
 class Layout:
-    def __init__(self, dim: int, optimizer: Optimizer, initializer: Initializer, seed: int) -> None:
-        self.dim, self.width, self._optimizer = dim, dim, optimizer
+    def __init__(
+        self, dim: int, optimizer: Optimizer, initializer: Initializer, seed: int, dtype: str, admits: bool
+    ) -> None:
+        """With ``admits``, an id that has no row reads as zeros, and not as its initial row."""
+        self.dim, self.width, self.dtype, self._optimizer = dim, dim, dtype, optimizer
         self.parts = {"weights": slice(0, dim)}
         for slot in optimizer.slots():
             start, self.width = self.width, self.width + (1 if slot.per_row else dim)
             self.parts[slot.name] = slice(start, self.width)
+        self.stored_size = FLOAT * (self.width - (0 if dtype == "float32" else dim // 2))
         self._quantiles = initializer.quantiles().astype(np.float32)
-        self._template = np.full(self.width, self._quantiles[0])
+        self.check_fit("The initializer's values", self._quantiles)
+        self.has_initial_weights = not admits and bool(self._quantiles.any())
+        self._templates = np.zeros((2, self.width), np.float32)  # The second is for ids that wait.
+        self._templates[0, :dim] = self._quantiles[0]
         self._settings: dict[str, Any] = {}
-        self._fresh = (
-            (seed + 2**63) % 2**64 - 2**63,
-            self._quantiles.ctypes.data if len(self._quantiles) > 1 else 0,
-            self._template.ctypes.data,
-            dim,
-            self.width,
-            self.parts["linear"].start if isinstance(optimizer, Ftrl) else 0,
-        )
+        seed, linear = (seed + 2**63) % 2**64 - 2**63, self.parts.get("linear", slice(0, 0)).start
+        shape = dim, self.width, linear, DTYPES.index(dtype), self.stored_size // FLOAT
+        quantiles = self._quantiles.ctypes.data if len(self._quantiles) > 1 else 0
+        self._fresh: Form = (seed, quantiles, self._templates[0].ctypes.data, *shape)
+        self._unseen: Form = (seed, 0, self._templates[1].ctypes.data, *shape) if admits else self._fresh
 
-    def fresh(self) -> Fresh:
+    def fresh(self) -> Form:
         """What kernels need to write an initial record, which follows the optimizer's settings."""
         optimizer = self._optimizer
         if vars(optimizer) != self._settings:
@@ -42,19 +48,32 @@ class Layout:
             if isinstance(optimizer, Ftrl):  # With no l1 offset, so that a rare id can still be pruned.
                 initial["linear"] = -ftrl_curvature(optimizer.rule(1), initial["accumulator"])
             for name, value in initial.items():
-                self._template[self.parts[name]] = value
+                self._templates[:, self.parts[name]] = value
             self._settings = settings
         return self._fresh
 
-    def fresh_under(self, rule: FtrlRule) -> Fresh:
+    def unseen(self) -> Form:
+        """The form whose initial record is what an id with no row reads as."""
+        self.fresh()
+        return self._unseen
+
+    def fresh_under(self, rule: FtrlRule) -> Form:
         """``fresh`` for one step by other settings of FTRL, which must rebuild the same initial weights."""
         fresh, self._settings = self.fresh(), {}
-        self._template[self.parts["linear"]] = -ftrl_curvature(rule, self._template[self.dim])
+        self._templates[0, self.parts["linear"]] = -ftrl_curvature(rule, self._templates[0, self.dim])
         return fresh
+
+    def aligning_rule(self) -> FtrlRule | None:
+        """What sets the slots of a row that is assigned without them, if the optimizer needs that."""
+        return self._optimizer.rule(1) if isinstance(self._optimizer, Ftrl) else None
+
+    def check_fit(self, name: str, weights: np.ndarray) -> None:
+        if self.dtype in _LARGEST and (size := np.abs(weights).max(initial=0)) > _LARGEST[self.dtype]:
+            raise ValueError(f"{name} must fit {self.dtype}, up to {_LARGEST[self.dtype]:g}, got {size:g}.")
 
     def pieces(self, count: int) -> list[slice]:
         """Slices of ``count`` records, a few megabytes each, so that no second copy of them all is needed."""
-        rows = max(_FLOATS_PER_PIECE // self.width, 1)
+        rows = max(_FLOATS_PER_PIECE // max(self.width, 8), 1)
         return [slice(start, start + rows) for start in range(0, count, rows)]
 
     def split(self, records: np.ndarray) -> dict[str, np.ndarray]:

@@ -76,7 +76,7 @@ def _apply(
     if not len(ids):
         return True
     with table.locks.changes, table.locks.rows:
-        return table.store.update_raw(_rule(*settings[:5]), ids, grad, settings[5], summing=sums) or None
+        return table.writable.update_raw(_rule(*settings[:5]), ids, grad, settings[5], summing=sums) or None
 
 
 def _is_safe(grad: np.ndarray) -> bool:

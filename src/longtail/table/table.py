@@ -2,34 +2,44 @@
 
 import copy
 import math
-import operator
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from longtail._settings import from_json
+from longtail.errors import LongtailError
 from longtail.initializers import INITIALIZERS, Initializer, TruncatedNormal
 from longtail.kernels import pooling
+from longtail.kernels.ledger import COUNT_BITS, MOST_COUNT
 from longtail.kernels.writing import MAX_GRADIENT_NORM
-from longtail.optimizers import OPTIMIZERS, Adagrad, Ftrl, Optimizer
+from longtail.optimizers import OPTIMIZERS, Adagrad, Optimizer, Sgd
+from longtail.policies import Admission, BloomFilter, Eviction, Expiry, Policies
+from longtail.table import contents
 from longtail.table.allocation import empty_rows
-from longtail.table.arguments import as_bags, as_finite, as_floats, as_ids
+from longtail.table.arguments import as_bags, as_dtype, as_finite, as_floats, as_ids, as_whole
+from longtail.table.budget import Budget, Folder, budget_of
+from longtail.table.eviction import evict
+from longtail.table.frozen import FrozenStore, Sections
 from longtail.table.layout import Layout
 from longtail.table.locks import Locks
 from longtail.table.store import Store
 
+Path = str | os.PathLike[str]
 MOST_DIM = 65_536
 
 
 class Table:
-    """A row of ``dim`` float32 weights for every 64-bit id, with no capacity to guess and no collisions.
+    """A row of ``dim`` weights for every 64-bit id, with no capacity to guess and no collisions.
 
     An unseen id reads its initial row, which depends on ``seed`` and the id alone, and takes no memory
     until it is first updated or assigned. A call succeeds whole or changes nothing, and threads may
     share a table.
+
+    ``admission`` and ``eviction`` decide which ids have rows; ``counting`` keeps counts and ages even
+    without them. Weights are stored as ``dtype``. Rows beyond ``memory`` are kept under ``spill_dir``.
 
     >>> import longtail as lt
     >>> table = lt.Table(dim=2, optimizer=lt.Sgd(lr=0.5), initializer=lt.Zeros())
@@ -45,16 +55,24 @@ class Table:
         *,
         initializer: Initializer | None = None,
         seed: int = 0,
+        admission: Admission | None = None,
+        eviction: Eviction | Sequence[Eviction] | None = None,
+        counting: bool = False,
+        dtype: Any = "float32",
+        memory: int | str | Budget | None = None,
+        spill_dir: Folder = None,
     ) -> None:
-        dim, seed = _whole("dim", dim, 1, MOST_DIM), _whole("seed", seed, -(2**63), 2**64 - 1)
+        dim, seed = as_whole("dim", dim, 1, MOST_DIM), as_whole("seed", seed, -(2**63), 2**64 - 1)
         self._optimizer = Adagrad() if optimizer is None else optimizer
         self._initializer = TruncatedNormal() if initializer is None else copy.copy(initializer)
         if type(self._optimizer) not in OPTIMIZERS:
             raise TypeError(f"optimizer must be one such as longtail.Ftrl(lr=0.05), got {optimizer!r}.")
         if type(self._initializer) not in INITIALIZERS:
             raise TypeError(f"initializer must be one such as longtail.Normal(std=0.1), got {initializer!r}.")
-        self._seed = seed
-        self.store = Store(Layout(dim, self._optimizer, self._initializer, seed))
+        self._seed, policies = seed, Policies.checked(admission, eviction, counting)
+        layout = Layout(dim, self._optimizer, self._initializer, seed, as_dtype(dtype), bool(admission))
+        self.budget = budget_of(memory, spill_dir)
+        self.store: Store | FrozenStore = Store(layout, policies, self.budget)
         self.locks = Locks()
 
     @property
@@ -75,13 +93,50 @@ class Table:
         return self._seed
 
     @property
+    def dtype(self) -> str:
+        """How weights are stored. They are always read as float32."""
+        return self.store.layout.dtype
+
+    @property
+    def admission(self) -> Admission | None:
+        """Setting this or ``eviction`` copies the table. Ids that had no counts start at 0."""
+        return self.store.policies.admission
+
+    @admission.setter
+    def admission(self, admission: Admission | None) -> None:
+        self.set_policies(admission, self.eviction)
+
+    @property
+    def eviction(self) -> tuple[Eviction, ...]:
+        return self.store.policies.eviction
+
+    @eviction.setter
+    def eviction(self, eviction: Eviction | Sequence[Eviction] | None) -> None:
+        self.set_policies(self.admission, eviction)
+
+    @property
+    def memory(self) -> int | None:
+        """The budget in bytes, if there is one."""
+        return self.budget.total if self.budget else None
+
+    @property
+    def is_read_only(self) -> bool:
+        """Whether this is an export."""
+        return isinstance(self.store, FrozenStore)
+
+    @property
+    def waiting(self) -> int:
+        """How many ids have an exact count, but no row yet."""
+        return self.store.waiting
+
+    @property
     def step(self) -> int:
         """How many optimizer steps the table has taken."""
         return self.store.step
 
     @property
     def nbytes(self) -> int:
-        """Memory taken by the rows, their optimizer state and the index."""
+        """Memory taken by the rows, their optimizer state, the index and a filter. Disk is left out."""
         return self.store.nbytes
 
     def __len__(self) -> int:
@@ -97,7 +152,17 @@ class Table:
 
     def slots(self, ids: ArrayLike) -> dict[str, np.ndarray]:
         """A copy of each id's optimizer state, by the slot's name."""
-        return self.store.layout.split(self.read_records(as_ids(ids)))
+        return self.writable.layout.split(self.read_records(as_ids(ids)))
+
+    def counts(self, ids: ArrayLike) -> np.ndarray:
+        """How often each id has occurred in updates, or 0 if it has no row and no exact count."""
+        return np.maximum(self._marks(ids), 0) & MOST_COUNT
+
+    def ages(self, ids: ArrayLike) -> np.ndarray:
+        """The steps since each id was last updated or assigned, or -1 if it has no row and no exact count."""
+        with self.locks.rows:
+            marks = self._marks(ids)
+            return np.where(marks < 0, -1, self.step - (marks >> COUNT_BITS))
 
     def contains(self, ids: ArrayLike) -> np.ndarray:
         """Whether each id has a stored row."""
@@ -118,7 +183,7 @@ class Table:
 
     def items(self, batch_size: int = 65_536) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Batches of ``(ids, rows)`` in ascending order of id. Ids removed meanwhile are left out."""
-        ids, batch_size = self.ids(), _whole("batch_size", batch_size, 1, 2**63)
+        ids, batch_size = self.ids(), as_whole("batch_size", batch_size, 1, 2**63)
         for start in range(0, len(ids), batch_size):
             with self.locks.rows:
                 batch = ids[start : start + batch_size]
@@ -139,17 +204,32 @@ class Table:
         """
         keys = as_ids(ids)
         values = as_finite("rows", rows, (*keys.shape, self.dim))
+        self.writable.layout.check_fit("rows", values)
         if slots is not None:
             values = self.store.layout.join(values, slots)
         with self.locks.changes, self.locks.rows:
-            rule = self._optimizer.rule(1) if slots is None and isinstance(self._optimizer, Ftrl) else None
-            self.store.assign(rule, keys.ravel(), values.reshape(-1, values.shape[-1]))
+            rule = self.store.layout.aligning_rule() if slots is None else None
+            self.writable.assign(rule, keys.ravel(), values.reshape(-1, values.shape[-1]))
+            self.writable.after_write()
 
     def remove(self, ids: ArrayLike) -> int:
         """Forget ids, so that they are like new ones, and return how many were stored."""
         keys = as_ids(ids).ravel()
         with self.locks.changes, self.locks.rows:
-            return self.store.remove(keys)
+            return self.writable.remove(keys)
+
+    def evict(self) -> int:
+        """Run the ``eviction`` policies, and return how many rows went.
+
+        >>> import longtail as lt
+        >>> table = lt.Table(dim=1, eviction=lt.Expiry(steps=1))
+        >>> for key in (7, 8, 9):
+        ...     table.update([key], [[1.0]])
+        >>> table.evict(), table.ids().tolist()
+        (1, [8, 9])
+        """
+        with self.locks.changes, self.locks.rows:
+            return evict(self.writable)
 
     def lookup_pooled(
         self, ids: ArrayLike, offsets: ArrayLike, *, weights: ArrayLike | None = None, combiner: str = "sum"
@@ -204,41 +284,127 @@ class Table:
             self.store.read_bags(pooling.gradients, bags, math.inf, gradient, empty_rows(0, self.dim), out)
         return out
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a checkpoint to the folder ``path``. A crash leaves the old checkpoint or the new one."""
-        from longtail.checkpoint import save_table  # PyArrow loads only when it is needed.
+    def save(self, path: Path, *, incremental: bool = False) -> None:
+        """Write a checkpoint to the folder ``path``. A crash leaves the old checkpoint or the new one.
 
-        save_table(self, path)
+        With ``incremental``, only what has changed is added to the one there, which this table must have
+        saved or loaded.
+        """
+        from longtail.checkpoint import tables  # PyArrow loads only when it is needed.
+
+        tables.save(self, path, incremental)
 
     @staticmethod
-    def load(path: str | os.PathLike[str]) -> "Table":
-        """Read what ``save`` wrote. Damage raises ``CheckpointError``, which names the file."""
-        from longtail.checkpoint import load_table
+    def load(path: Path, *, memory: int | str | Budget | None = None, spill_dir: Folder = None) -> "Table":
+        """Read what ``save`` or ``export`` wrote. Damage raises ``CheckpointError``, which names the file."""
+        from longtail.checkpoint import tables
 
-        return load_table(path)
+        return tables.load(path, budget_of(memory, spill_dir))
+
+    def refresh(self, path: Path) -> bool:
+        """Become the checkpoint in ``path``, by reading its new deltas if those are enough.
+
+        Return whether there was anything new. Changes that were made to this table are lost.
+        """
+        from longtail.checkpoint import tables
+
+        return tables.refresh(self, path)
+
+    def export(self, path: Path, *, int8: bool = False) -> None:
+        """Write the weights alone to the folder ``path``, for ``load`` to map as a read-only table."""
+        from longtail.checkpoint import tables
+
+        tables.export(self, path, int8)
+
+    def to_parquet(self, path: Path) -> None:
+        """Write the columns ``id`` and ``vector`` to a Parquet file."""
+        from longtail.checkpoint.vectors import write_vectors
+
+        write_vectors([({}, self)], path)
 
     # What follows serves checkpoints, models and adapters. A record is the weights, then each slot.
 
+    @property
+    def writable(self) -> Store:
+        if isinstance(self.store, FrozenStore):
+            raise LongtailError(
+                "This table is an export: it is read-only, and has no optimizer state or counts. "
+                "Load the checkpoint that it was made from."
+            )
+        return self.store
+
     def describe(self) -> dict[str, Any]:
-        """Everything but the records, as JSON."""
+        """Everything but the ``contents``, as JSON."""
         return {
             "dim": self.dim,
             "optimizer": self._optimizer.to_json(),
             "initializer": self._initializer.to_json(),
             "seed": self._seed,
+            "dtype": self.dtype,
+            **self.store.policies.to_json(),
             "step": self.step,
             "size": len(self),
+            "waiting": self.waiting,
+            "faded_at": self.store.faded_at,
         }
 
     @staticmethod
-    def from_description(saved: dict[str, Any], optimizer: Optimizer | None = None) -> "Table":
-        """An empty table with room for the records of the one described."""
-        optimizer = optimizer or from_json(OPTIMIZERS, saved["optimizer"])
-        initializer = from_json(INITIALIZERS, saved["initializer"])
-        table = Table(saved["dim"], optimizer, initializer=initializer, seed=saved["seed"])
-        table.store.step = saved["step"]
-        table.store.reserve(saved["size"])
+    def from_description(
+        saved: dict[str, Any], optimizer: Optimizer | None = None, budget: Budget | None = None
+    ) -> "Table":
+        """An empty table, for the contents of the one described."""
+        saved = contents.FORMAT_1 | saved
+        table = Table(
+            saved["dim"],
+            optimizer or from_json(OPTIMIZERS, saved["optimizer"]),
+            initializer=from_json(INITIALIZERS, saved["initializer"]),
+            seed=saved["seed"],
+            dtype=saved["dtype"],
+            memory=budget,
+            **Policies.from_json(saved)._asdict(),
+        )
+        table.writable.step, table.writable.faded_at = saved["step"], saved["faded_at"]
+        table.writable.tiers.expected = saved["size"] + saved["waiting"]
         return table
+
+    @staticmethod
+    def frozen(saved: dict[str, Any], sections: Sections) -> "Table":
+        """A read-only table, on these very arrays."""
+        table = Table.from_description(saved | {"dtype": "float32", "admission": None})
+        policies = Policies.from_json(saved)
+        layout = Layout(
+            table.dim, Sgd(), table._initializer, table.seed, saved["dtype"], bool(policies.admission)
+        )
+        table.store = FrozenStore(layout, policies, saved["step"], sections)
+        return table
+
+    def filled(self, sections: Iterable[tuple[str, contents.Columns]]) -> "Table":
+        for section, columns in sections:
+            contents.restore(self, section, columns)
+        return self
+
+    def successor(
+        self, saved: dict[str, Any], sections: Iterable[tuple[str, contents.Columns]], policies: Policies
+    ) -> "Table":
+        """Saved contents under other ``policies``, and this table's optimizer, dtype and budget."""
+        old = Policies.from_json(saved)
+        policies = policies._replace(counting=policies.counting or old.counting)
+        filters = {
+            each and (each.ids, each.error_rate) for p in (old, policies) for each in [p.of_kind(BloomFilter)]
+        }
+        changed = {"dtype": self.dtype, **policies.to_json()}
+        if old.of_kind(Expiry) != policies.of_kind(Expiry):
+            changed["faded_at"] = saved["step"]
+        table = Table.from_description(saved | changed, self._optimizer, self.budget)
+        table.filled(each for each in sections if len(filters) == 1 or each[0] != "bloom")
+        table.writable.after_write()
+        return table
+
+    def set_policies(self, admission: Any, eviction: Any) -> None:
+        with self.locks.changes:
+            policies = Policies.checked(admission, eviction, self.writable.policies.counting)
+            if policies != self.store.policies:
+                self.take_over(self.successor(self.describe(), contents.everything(self), policies))
 
     def read_records(self, ids: np.ndarray) -> np.ndarray:
         return self._read(ids, self.store.layout.width)
@@ -248,26 +414,38 @@ class Table:
         with self.locks.rows:
             self.store.read(ids, out)
 
-    def write_records(self, ids: np.ndarray, records: np.ndarray) -> None:
-        records = as_floats("records", records, (len(ids), self.store.layout.width))
-        with self.locks.changes, self.locks.rows:
-            self.store.assign(None, ids, records)
+    def take_step(
+        self, ids: np.ndarray, grads: np.ndarray, *shares: np.ndarray, repeats: np.ndarray | None = None
+    ) -> None:
+        """``update`` on checked arrays. ``shares`` are those of ``shares_of``, if ``grads`` are of bags.
 
-    def take_step(self, ids: np.ndarray, grads: np.ndarray, *shares: np.ndarray) -> None:
-        """``update`` on checked arrays. ``shares`` are those of ``shares_of``, if ``grads`` are of bags."""
+        ``repeats`` says how many occurrences each id stands for, as uint32.
+        """
         with self.locks.changes, self.locks.rows:
-            if not self.store.update(self._optimizer.rule(self.step + 1), ids, grads, *shares):
+            store = self.writable
+            if not store.update(self._optimizer.rule(store.step + 1), ids, grads, shares, repeats):
                 raise unsafe_gradients(grads)
 
     def take_over(self, other: "Table") -> None:
-        """Become ``other``, which has this table's own optimizer and is not used again."""
+        """Become ``other``, which is not used again."""
         with self.locks.changes, self.locks.rows:
+            if isinstance(self.store, Store) and isinstance(other.store, Store):
+                other.store.changes.inherit(self.store.changes)
             self.store, self._initializer, self._seed = other.store, other._initializer, other._seed
+            self._optimizer = other._optimizer
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self.locks.changes:
-            ids = self.ids()
-            return _rebuild, (self.describe(), ids, self.read_records(ids))
+            if isinstance(self.store, FrozenStore):
+                return Table.frozen, (self.describe(), self.store.sections)
+            return _rebuild, (self.describe(), list(contents.everything(self)))
+
+    def _marks(self, ids: ArrayLike) -> np.ndarray:
+        keys = as_ids(ids)
+        with self.locks.rows:
+            if not self.writable.policies.counting:
+                raise LongtailError("This table keeps no counts or ages. Create it with counting=True.")
+            return self.writable.marks(keys.ravel()).reshape(keys.shape)
 
     def _read(self, ids: np.ndarray, width: int) -> np.ndarray:
         out = empty_rows(ids.size, width)
@@ -297,15 +475,5 @@ def unsafe_gradients(grads: np.ndarray) -> ValueError:
     )
 
 
-def _whole(name: str, value: int, low: int, high: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise TypeError(f"{name} must be a whole number, got {value!r}.")
-    if not low <= value <= high:
-        raise ValueError(f"{name} must be from {low:,} to {high:,}, got {value:,}.")
-    return operator.index(value)
-
-
-def _rebuild(description: dict[str, Any], ids: np.ndarray, records: np.ndarray) -> Table:
-    table = Table.from_description(description)
-    table.write_records(ids, records)
-    return table
+def _rebuild(description: dict[str, Any], sections: Iterable[tuple[str, contents.Columns]]) -> Table:
+    return Table.from_description(description).filled(sections)

@@ -182,9 +182,9 @@ class _Gradient(torch.Tensor):
         waiting = self.link.waiting
         if waiting.exchange:
             waiting.exchange()
-        if not waiting or not len(waiting.merged()[0]):
+        if not waiting or not len(waiting.merged().ids):
             return torch.zeros(1)  # An empty tensor has no largest value.
-        sums = torch.from_numpy(waiting.merged()[1])
+        sums = torch.from_numpy(waiting.merged().sums)
         if unscales:  # A dense optimizer may list the link too, and be unscaled in its turn.
             sums, waiting.is_unscaled = sums.clone() if waiting.is_unscaled else sums, True
         return sums

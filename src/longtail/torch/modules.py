@@ -53,9 +53,11 @@ class _TableModule(nn.Module):
         self._find_table()
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        if self.table.is_read_only:  # Like a buffer that is not persistent.
+            return
         earlier, ids = _last_seen.get(self.table, ("", lambda: None))
         if ids() is not None and destination.get(earlier + "ids") is ids():  # A shared table is stored once.
-            names = state.needed_names(self.table, {"settings": self.link})
+            names = state.needed_names(self.table, {"settings": destination[earlier + "settings"]})
             tensors = {name: destination[earlier + name] for name in names}
         else:
             tensors = state.to_tensors(self.table)
@@ -73,14 +75,12 @@ class _TableModule(nn.Module):
         error_msgs: list[str],
     ) -> None:
         given = {key[len(prefix) :]: value for key, value in state_dict.items() if key.startswith(prefix)}
-        needed = state.needed_names(self.table, given)
         try:
-            if "settings" in given:
-                state.check_settings(self.table, given["settings"])
+            needed = [] if self.table.is_read_only else state.needed_names(self.table, given)
             missing = [prefix + name for name in needed if name not in given]
             missing_keys += missing
             unexpected_keys += [prefix + name for name in given if name not in needed]
-            if not missing:
+            if needed and not missing:
                 self.table.take_over(state.from_tensors(self.table, given))
         except (TypeError, ValueError) as error:
             error_msgs.append(f"The table {prefix[:-1]!r} cannot be loaded: {error}")

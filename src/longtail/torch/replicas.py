@@ -1,12 +1,13 @@
 """Keeping a copy of each table on every rank. All ranks apply the same gradients in the same order."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 import torch.distributed as dist
 import xxhash
 
-from longtail.table import Table
+from longtail.table import Table, contents
 from longtail.torch.links import Waiting
 
 
@@ -20,13 +21,16 @@ class Replicas:
         self._require_equal([{"dim": table.dim, "optimizer": table.optimizer.to_json()} for table in tables])
         is_first = dist.get_rank(self._group) == 0
         for table in tables:
-            saved, ids = self._broadcast(table.describe()), table.ids()
-            copy = table if is_first else Table.from_description(saved, table.optimizer)
-            for piece in table.store.layout.pieces(saved["size"]):
-                sent = self._broadcast((ids[piece], table.read_records(ids[piece])) if is_first else None)
-                if not is_first:
-                    copy.write_records(*sent)
-            table.take_over(copy)
+            with table.locks.changes:
+                saved = self._broadcast(table.describe())
+                if table.is_read_only:  # Every rank maps its own.
+                    continue
+                if is_first:
+                    for piece in itertools.chain(contents.everything(table), [None]):
+                        self._broadcast(piece)
+                else:
+                    copy = Table.from_description(saved, table.optimizer, table.budget)
+                    table.take_over(copy.filled(iter(lambda: self._broadcast(None), None)))
 
     def exchange(self) -> None:
         """Replace each rank's gradients by their mean, unless that is done."""
@@ -34,7 +38,7 @@ class Replicas:
             return
         everyone = self._gather([each.merged() if each else None for each in self._waiting])
         for each, parts in zip(self._waiting, zip(*everyone, strict=True), strict=True):
-            each.replace((ids, sums / self._size) for ids, sums in filter(None, parts))
+            each.replace(part._replace(sums=part.sums / self._size) for part in filter(None, parts))
             each.is_exchanged = True
 
     def check_equal(self) -> None:
@@ -65,6 +69,6 @@ class Replicas:
 
 
 def _used(waiting: Waiting) -> dict[str, str]:
-    ids, sums = waiting.merged() if waiting else (np.empty(0, np.int64), np.empty(0))
+    ids, sums = waiting.merged()[:2] if waiting else (np.empty(0, np.int64), np.empty(0))
     arrays = {"rows' checksum": waiting.table.read_records(ids), "gradients' checksum": sums}
     return {name: xxhash.xxh3_64_hexdigest(array.ravel().data) for name, array in arrays.items()}

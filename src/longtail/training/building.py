@@ -11,10 +11,13 @@ from longtail import checkpoint
 from longtail.data.schema import Schema
 from longtail.errors import LongtailError
 from longtail.models.base import Model
+from longtail.models.features import Feature
 from longtail.models.linear import Linear, linear_tables
+from longtail.table.budget import Budget
 from longtail.training.settings import DENSE_L2, DENSE_LR, DIM, HIDDEN, MODELS, Settings
 
 _DENSE = "dense:"  # Starts the names of a deep model's vectors.
+PREDICTING_VECTORS = (f"{_DENSE}smoothed", f"{_DENSE}averages")
 
 
 def function_named(model: str) -> Any:
@@ -38,17 +41,27 @@ def function_named(model: str) -> Any:
     return names[name]
 
 
-def new_model(schema: Schema, settings: Settings) -> Model:
+def new_model(schema: Schema, settings: Settings, budget: Budget | None = None) -> Model:
+    def table_settings(feature: Feature) -> dict[str, Any]:
+        admission, eviction = settings.policies() if feature.grows else (None, [])
+        return {
+            "optimizer": settings.new_optimizer(feature.is_embedded),
+            "admission": admission,
+            "eviction": eviction,
+            "dtype": (feature.is_embedded and settings.dtype) or "float32",
+            "memory": budget,
+        }
+
     model: Model
     if settings.is_deep:
         function = function_named(str(settings.model))
         from longtail.models.deep import Deep
 
         shape = settings.dim or DIM, settings.hidden or HIDDEN
-        model = Deep.untrained(schema, function, *shape, settings.seed or 0, settings.new_optimizer)
+        model = Deep.untrained(schema, function, *shape, settings.seed or 0, table_settings)
         model.dense_lr, model.dense_l2 = DENSE_LR, DENSE_L2
     else:
-        model = Linear(schema, linear_tables(schema, lambda: settings.new_optimizer(False)))
+        model = Linear(schema, linear_tables(schema, table_settings))
     set_rates(model, settings)
     return model
 

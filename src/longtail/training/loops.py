@@ -11,6 +11,7 @@ from longtail.training.rates import even_bounds, streaming_bounds
 from longtail.training.reading import read_batches, to_blocks
 from longtail.training.reporter import Reporter
 from longtail.training.tuning import Plan, shuffled
+from longtail.training.upkeep import evict_if_due
 
 
 def stream(
@@ -25,7 +26,9 @@ def stream(
             if not progress.epoch:
                 progress.order.add(model.targets(block)[0])
                 progress.order.check(files.name, finished=False)
-            tally.add(block, model.learn(block, streaming_bounds(len(block), trained.rows_seen, settings)))
+            bounds = streaming_bounds(len(block), trained.rows_seen, settings)
+            tally.add(block, model.learn(block, bounds, again=progress.epoch > 0))
+            evict_if_due(model, trained.rows_seen, trained.rows_seen + len(block))
             progress.row += len(block)
             trained.rows_seen += len(block)
             reporter.progress("Training", (progress.epoch + block.share) / epochs, progress.row, tally.loss)
@@ -42,7 +45,8 @@ def fit_in_memory(progress: Progress, plan: Plan, block: Block, keeper: Keeper, 
         rows = shuffled(block, trained.settings.seed or 0, model.step)
         tally = Tally(model) if progress.epoch else progress.tally
         rare = plan.rare if progress.epoch + 1 < plan.epochs else 0
-        tally.add(rows, model.learn(rows, even_bounds(len(rows), plan.batch_size), rare=rare))
+        bounds = even_bounds(len(rows), plan.batch_size)
+        tally.add(rows, model.learn(rows, bounds, rare=rare, again=progress.epoch > 0))
         progress.epoch += 1
         trained.rows_seen += len(rows)
         reporter.progress("Training", progress.epoch / plan.epochs, progress.epoch * len(rows), tally.loss)

@@ -1,8 +1,9 @@
-"""Where a run stands, and saving that apart from the published model."""
+"""Where a run stands, and saving that: apart from the published model, or with it."""
 
 import contextlib
 import dataclasses
 import functools
+import math
 import signal
 import threading
 import time
@@ -10,10 +11,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from longtail import checkpoint
 from longtail.checkpoint import folder as folders
 from longtail.data.listing import fingerprint
+from longtail.table.budget import Budget
 from longtail.training.metrics import Tally
 from longtail.training.ordering import LabelOrder
 from longtail.training.trained import UNFINISHED, Trained
@@ -38,7 +41,16 @@ class Progress:
     row: int = 0  # Rows done in this epoch.
 
     def save(self, out: Path, input_fingerprint: str) -> None:
-        state = self.trained.to_state(_KIND)
+        checkpoint.save(self._to_state(_KIND, input_fingerprint), out / UNFINISHED, incremental=True)
+
+    def publish(self, out: Path, input_fingerprint: str) -> None:
+        """The model says how far it has come, so that no crash can make it learn some rows twice."""
+        checkpoint.save(self._to_state("model", input_fingerprint), out, incremental=True)
+        self.base = folders.version_of(out)
+        folders.delete(out / UNFINISHED)
+
+    def _to_state(self, kind: str, input_fingerprint: str) -> checkpoint.State:
+        state = self.trained.to_state(kind)
         state.details["progress"] = {
             "input": input_fingerprint,
             **{name: getattr(self, name) for name in ("base", "epoch", "row")},
@@ -46,37 +58,57 @@ class Progress:
             "plan": self.plan and dataclasses.asdict(self.plan),
         }
         state.vectors |= {"sums": self.tally.sums, "by_score": self.tally.by_score}
-        checkpoint.save(state, out / UNFINISHED)
+        return state
 
     @staticmethod
-    def load(out: Path, function: str | None) -> "Progress":
-        state = checkpoint.load(out / UNFINISHED, _KIND)
+    def load(out: Path, function: str | None, budget: Budget | None) -> "Progress":
+        is_apart = _progress_apart(out) is not None
+        state = (
+            checkpoint.load(out / UNFINISHED, _KIND, budget)
+            if is_apart
+            else checkpoint.load(out, "model", budget)
+        )
         trained, saved = Trained.from_state(state, function), state.details["progress"]
         del saved["input"]
+        saved["base"] = folders.version_of(out)
         tally = Tally(trained.model, state.vectors["sums"].copy(), state.vectors["by_score"].copy())
         parts = {"order": LabelOrder(**saved["order"]), "plan": saved["plan"] and Plan(**saved["plan"])}
         return Progress(trained, tally=tally, **(saved | parts))
 
 
-def unfinished_input(out: Path) -> str | None:
-    """The fingerprint of the unfinished run's input, unless there is none or a model has overtaken it."""
+def _progress_apart(out: Path) -> dict[str, Any] | None:
+    """That of the unfinished run in the subfolder, unless there is none or a model has overtaken it."""
     if not folders.is_published(out / UNFINISHED):
         return None
     saved = folders.read_manifest(out / UNFINISHED)["details"]["progress"]
-    return saved["input"] if saved["base"] == folders.version_of(out) else None
+    return saved if saved["base"] == folders.version_of(out) else None
+
+
+def unfinished_input(out: Path) -> str | None:
+    """The fingerprint of the unfinished run's input, if there is such a run."""
+    saved = _progress_apart(out)
+    if saved is None and folders.is_published(out):
+        saved = folders.read_manifest(out)["details"].get("progress")
+    return saved["input"] if saved else None
 
 
 class Keeper:
     """Saves progress between blocks: now and then, and once Ctrl-C or a request to terminate has come."""
 
-    def __init__(self, out: Path, paths: Sequence[Path], seconds: float) -> None:
+    def __init__(self, out: Path, paths: Sequence[Path], seconds: float, publish_every: float | None) -> None:
         self._out, self._seconds = out, seconds
+        self._publish_every = math.inf if publish_every is None else publish_every
+        self._published = time.monotonic()
         self._fingerprint = functools.cache(lambda: fingerprint(paths))  # A short run never needs it.
         self._due, self._signalled = time.monotonic() + seconds, False
 
     def between_blocks(self, progress: Progress) -> None:
         start, stopping = time.monotonic(), self._signalled
-        if stopping or start >= self._due:
+        if not stopping and start >= self._published + self._publish_every:
+            progress.publish(self._out, self._fingerprint())
+            self._published = time.monotonic()
+            self._due = max(self._due, self._published + self._seconds)
+        elif stopping or start >= self._due:
             progress.save(self._out, self._fingerprint())
             end = time.monotonic()
             self._due = end + max(self._seconds, _WORK_PER_SAVE * (end - start))

@@ -19,7 +19,8 @@ from longtail.data.schema import Schema
 from longtail.data.source import Dialect, Expected
 from longtail.errors import DataError, LongtailError
 from longtail.models.features import make_block
-from longtail.training import loops, scoring, structure
+from longtail.table.budget import Budget
+from longtail.training import loops, scoring, structure, upkeep
 from longtail.training.building import new_model, set_rates
 from longtail.training.intake import Intake, is_small
 from longtail.training.metrics import Tally
@@ -42,6 +43,9 @@ class Request(NamedTuple):
     overwrite: bool = False
     save_every: float = 60.0
     dialect: Dialect = Dialect()
+    publish_every: float | None = None
+    budget: Budget | None = None
+    embeddings: Sequence[Sequence[str]] = ()  # Pairs of a column and a saved table.
 
 
 def train(request: Request, reporter: Reporter) -> dict[str, Any]:
@@ -64,21 +68,24 @@ def _train(request: Request, reporter: Reporter, stack: contextlib.ExitStack) ->
     may_shuffle = progress.plan is not None if progress else settings.epochs != 1
     data = stack.enter_context(contextlib.closing(Intake(files, schema, may_shuffle)))
     batches = data.start(reporter, infer=trained is None)
-    trained = trained or Trained(new_model(schema, settings), settings)
+    trained = trained or Trained(new_model(schema, settings, request.budget), settings)
     reporter.schema(schema)
     model, valid = trained.model, _validation_rows(schema, request, keep=data.is_small)
     if progress is None:
         order = LabelOrder(schema.classes is not None, schema.label_mean if model.step else None)
         progress = Progress(trained, folders.version_of(request.out), Tally(model), order)
 
-    keeper = Keeper(request.out, files.paths, request.save_every)
+    keeper = Keeper(request.out, files.paths, request.save_every, request.publish_every)
+    given_rows = upkeep.first_embeddings(model, () if model.step else request.embeddings, request.budget)
     if data.is_small:
         rows = list(batches)
         block = make_block(schema, rows)
         _require_both_classes(trained, files, float(block.labels.mean()), is_new=not model.step)
+        upkeep.assign_all(given_rows)
         plan = progress.plan = progress.plan or tune(
             model, block, _together(schema, rows, valid), settings, reporter
         )
+        upkeep.assign_all(given_rows)  # Again, as FTRL's slots must fit the rates.
         stack.enter_context(keeper.catching_signals())
         loops.fit_in_memory(progress, plan, block, keeper, reporter)
         held_out = "held-out rows" if plan.held_out else "each row before it was learned"
@@ -86,6 +93,8 @@ def _train(request: Request, reporter: Reporter, stack: contextlib.ExitStack) ->
     else:
         if not model.step:
             prepare_stream(model, make_block(schema, data.first_rows), settings)
+        upkeep.assign_all(given_rows)
+        given_rows.clear()
         stack.enter_context(keeper.catching_signals())
         loops.stream(progress, files, batches, keeper, reporter)
         order = progress.order
@@ -95,13 +104,14 @@ def _train(request: Request, reporter: Reporter, stack: contextlib.ExitStack) ->
         raise DataError(
             f"{files.name}, column {schema.weight!r}: every weight is 0, so nothing can be learned."
         )
+    upkeep.evict(model)
     if request.valid:
         measured = scoring.evaluate(model, request.valid, request.dialect, reporter)
         result |= {"measured_on": "the validation rows", **measured, "rows": result["rows"]}
 
     trained.last_run = result = {"rows": result["rows"], "epochs": progress.epoch, **result}
     note_spellings(trained, data.sample, data.sample_rows)
-    checkpoint.save(trained.to_state(), request.out)
+    checkpoint.save(trained.to_state(), request.out, incremental=request.publish_every is not None)
     folders.delete(request.out / UNFINISHED)
     return result | ({"positive": ", ".join(schema.classes.positive)} if schema.classes else {})
 
@@ -116,6 +126,7 @@ def _starting_point(request: Request, reporter: Reporter) -> tuple[Trained | Non
                 f"{out} already holds {held}. Pass --resume to go on from it, or --overwrite to replace it."
             )
         given.check_model()
+        given.policies()
         return None, None, Files(request.paths, Expected(given.label, dialect=request.dialect))
     unfinished, progress = unfinished_input(out), None
     is_same_input = unfinished is not None and unfinished == fingerprint(request.paths)
@@ -126,20 +137,26 @@ def _starting_point(request: Request, reporter: Reporter) -> tuple[Trained | Non
     if unfinished is None and not folders.is_published(out):
         raise LongtailError(f"{out} holds no model to resume. Leave out --resume to start one.")
     if is_same_input:
-        progress = Progress.load(out, given.model)
+        progress = Progress.load(out, given.model, request.budget)
         trained = progress.trained
         reporter.note(f"Resuming the unfinished run after {progress.row} rows of epoch {progress.epoch + 1}.")
     elif folders.is_published(out):
-        trained = Trained.load(out, given.model)
+        if folders.read_manifest(out)["kind"].startswith(checkpoint.EXPORTED):
+            raise LongtailError(
+                f"{out} holds an export, which cannot learn. Resume the model that it came from."
+            )
+        trained = Trained.load(out, given.model, request.budget)
         if unfinished:
             reporter.note(
                 "The unfinished run was on other input. Starting at the first row, from the published model."
             )
     else:
-        trained = Progress.load(out, given.model).trained
+        trained = Progress.load(out, given.model, request.budget).trained
         reporter.note(
             "The unfinished run was on other input. Starting at the first row, from what it had learned."
         )
+    if request.embeddings and not is_same_input:
+        raise LongtailError("--embeddings starts a new model, and would undo what the saved one has learned.")
     _change_settings(trained, given)
     if progress and progress.plan:
         progress.plan.follow(given)
@@ -159,6 +176,7 @@ def _change_settings(trained: Trained, given: Settings) -> None:
     set_rates(trained.model, given)
     changes = {name: value for name, value in given.given().items() if name in CHANGEABLE}
     trained.settings = dataclasses.replace(trained.settings, **changes)
+    upkeep.set_policies(trained.model, trained.settings)
 
 
 def _validation_rows(schema: Schema, request: Request, *, keep: bool) -> list[Batch]:

@@ -6,15 +6,30 @@ from dataclasses import dataclass
 from typing import Any
 
 from longtail.errors import LongtailError
+from longtail.kernels.bloom import MOST_COUNTED
+from longtail.kernels.ledger import MOST_COUNT, MOST_STEP
+from longtail.kernels.records import DTYPES, INT8
 from longtail.optimizers import OPTIMIZERS, Ftrl, Optimizer
+from longtail.policies import (
+    Admission,
+    BloomFilter,
+    CountFilter,
+    Eviction,
+    Expiry,
+    LfuCap,
+    LruCap,
+    SmallWeight,
+)
 
 MODELS = ("lr", "fm", "wdl", "deepfm", "dcnv2", "dlrm", "din", "dien")
 TASKS = ("binary", "regression")
 DIM, HIDDEN, HISTORY_LENGTH, DENSE_LR, DENSE_L2 = 16, (256, 128, 64), 50, 0.001, 0.0
 _OPTIMIZERS = {kind.__name__.lower(): kind for kind in OPTIMIZERS}
 _PENALTIES = ("l1", "l2", "l2_shrinkage", "lr_power")
-_DEEP_ONLY = ("dim", "hidden", "dense_lr", "dense_l2")
-CHANGEABLE = ("lr", *_PENALTIES, "dense_lr", "dense_l2", "epochs", "batch_size", "seed")
+_DEEP_ONLY = ("dim", "hidden", "dense_lr", "dense_l2", "dtype")
+_POLICIES = ("min_count", "bloom", "expiry", "small_weight", "max_keys", "cap_by")
+_CAPS = {"lfu": LfuCap, "lru": LruCap}
+CHANGEABLE = ("lr", *_PENALTIES, "dense_lr", "dense_l2", "epochs", "batch_size", "seed", *_POLICIES)
 _RANGES = {
     "epochs": (1, 10**6),
     "batch_size": (1, 2**20),
@@ -23,6 +38,11 @@ _RANGES = {
     "history_length": (1, 10_000),
     "dense_lr": (0, 1000),
     "dense_l2": (0, 1000),
+    "min_count": (0, MOST_COUNT),
+    "bloom": (0, 2 * 10**9),
+    "expiry": (0, MOST_STEP),
+    "small_weight": (0, 10**9),
+    "max_keys": (0, 10**15),
 }
 _MOST_LAYERS, _WIDEST_LAYER = 32, 16_384
 
@@ -41,6 +61,7 @@ class Settings:
     optimizer: str | None = None
     dim: int | None = None
     hidden: list[int] | None = None
+    dtype: str | None = None  # Of embeddings.
     history: list[list[str]] | None = None  # Pairs of a list column and the column of its candidate item.
     history_length: int | None = None
     lists: list[list[str]] | None = None  # Pairs of a column and what joins its elements, which may change.
@@ -57,6 +78,13 @@ class Settings:
     epochs: int | None = None
     batch_size: int | None = None
     seed: int | None = None
+    # Which keys have rows. 0 turns each off.
+    min_count: int | None = None
+    bloom: int | None = None
+    expiry: int | None = None
+    small_weight: float | None = None
+    max_keys: int | None = None
+    cap_by: str | None = None
 
     def __post_init__(self) -> None:
         if self.optimizer:
@@ -69,7 +97,9 @@ class Settings:
                 raise LongtailError(
                     f"--model must be one of {', '.join(MODELS)}, or file.py:function, got {self.model!r}."
                 )
-        for name, choices in (("task", TASKS), ("optimizer", _OPTIMIZERS)):
+        self.dtype, self.cap_by = self.dtype and self.dtype.lower(), self.cap_by and self.cap_by.lower()
+        named = {"task": TASKS, "optimizer": _OPTIMIZERS, "dtype": DTYPES[:INT8], "cap_by": _CAPS}
+        for name, choices in named.items():
             if (value := getattr(self, name)) not in (None, *choices):
                 raise LongtailError(f"{flag(name)} must be one of {', '.join(choices)}, got {value!r}.")
         for name, (low, high) in _RANGES.items():
@@ -113,6 +143,23 @@ class Settings:
             raise LongtailError(f"--model {self.model} needs --history, as in --history past_items:item.")
         if self.history_length and not self.history:
             raise LongtailError("--history-length needs --history.")
+
+    def policies(self) -> tuple[Admission | None, list[Eviction]]:
+        count, admission = self.min_count or 0, None
+        if self.bloom and not 2 <= count <= MOST_COUNTED:
+            raise LongtailError(
+                f"--bloom needs a --min-count from 2 to {MOST_COUNTED}. --bloom 0 turns it off."
+            )
+        if self.cap_by and self.max_keys is None:
+            raise LongtailError("--cap-by needs --max-keys.")
+        if count > 1:
+            admission = BloomFilter(count, self.bloom) if self.bloom else CountFilter(count)
+        kinds: dict[Any, Any] = {
+            Expiry: self.expiry,
+            SmallWeight: self.small_weight,
+            _CAPS[self.cap_by or "lfu"]: self.max_keys,
+        }
+        return admission, [kind(value) for kind, value in kinds.items() if value]
 
     def new_optimizer(self, is_embedded: bool) -> Optimizer:
         """A deep model's linear part always has FTRL."""

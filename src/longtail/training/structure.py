@@ -119,6 +119,7 @@ def check_unchanged(given: Settings, saved: Settings, schema: Schema) -> None:
         "weight": schema.weight or "",
         "dim": saved.dim or DIM,
         "hidden": saved.hidden or HIDDEN,
+        "dtype": saved.dtype or "float32",
         "history_length": saved.history_length or HISTORY_LENGTH,
     }
     for name, value in current.items():

@@ -29,6 +29,7 @@ def summarize(trained: Trained, top: int) -> dict[str, Any]:
         "steps": model.step,
         "keys": sum(entry["keys"] for entry in features.values()),
         "bytes": sum(entry["bytes"] for entry in features.values()),
+        "waiting": sum(table.waiting for table in model.tables.values()),
         "features": list(features.values()),
         "ranked": "embeddings, by length" if all(each.is_embedded for each in model.features) else "weights",
         "strongest": strongest_weights(trained, top),

@@ -9,6 +9,7 @@ from longtail import checkpoint
 from longtail.checkpoint import folder as folders
 from longtail.errors import CheckpointError
 from longtail.models.base import Model
+from longtail.table.budget import Budget
 from longtail.training.building import saved_model, store_dense
 from longtail.training.settings import Settings
 
@@ -48,7 +49,13 @@ class Trained:
         return Trained(model, settings, saved["rows_seen"], saved["spellings"], saved["last_run"])
 
     @staticmethod
-    def load(folder: Path, function: str | None = None, *, runs: bool = True) -> "Trained":
-        if not folders.is_published(folder) and folders.is_published(folder / UNFINISHED):
-            raise CheckpointError(f"{folder} holds only an unfinished run. Finish it with train --resume.")
-        return Trained.from_state(checkpoint.load(folder, "model"), function, runs=runs)
+    def load(
+        folder: Path, function: str | None = None, budget: Budget | None = None, *, runs: bool = True
+    ) -> "Trained":
+        require_published(folder)
+        return Trained.from_state(checkpoint.load(folder, "model", budget), function, runs=runs)
+
+
+def require_published(folder: Path) -> None:
+    if not folders.is_published(folder) and folders.is_published(folder / UNFINISHED):
+        raise CheckpointError(f"{folder} holds only an unfinished run. Finish it with train --resume.")

@@ -86,7 +86,7 @@ def tune(model: Model, block: Block, split: Split | None, settings: Settings, re
     for recipe in candidates if splits else ():
         copies = [[copy.copy(optimizer) for optimizer in model.optimizers] for _ in splits]
         fits = [
-            _Fit(rows, held, model.read(rows), optimizers, set_up(part, optimizers, recipe))
+            _Fit(rows, held, model.read(rows, to_learn=True), optimizers, set_up(part, optimizers, recipe))
             for part, ((rows, held), optimizers) in enumerate(zip(splits, copies, strict=True), 1)
         ]
         trials[recipe] = _Trial(model, fits, settings)

@@ -1,0 +1,95 @@
+"""A record as it is stored, and as the rules see it: float32 weights, and then each slot.
+
+Stored weights may be 16-bit floats or, in a table that is only read, bytes followed by a float32 scale.
+Slots are always float32.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from longtail.kernels.hashing import mix
+from longtail.kernels.jit import inline
+from longtail.kernels.lanes import bfloat16_at, dithered, float16_at, load, rounded, spans, store, zeros
+from longtail.kernels.memory import codes_at, read_like
+from longtail.kernels.vectors import FLOAT, copy_row
+
+DTYPES = ("float32", "bfloat16", "float16", "int8")
+FLOAT32, BFLOAT16, FLOAT16, INT8 = range(4)
+
+# The seed; the address of the initializer's quantiles (0 for a constant); that of a record holding the
+# constant parts; the floats in a row and in a record; where FTRL's linear term starts (else 0); the weights'
+# dtype; and a stored record's length in floats.
+# In that constant record, the linear term is the factor that turns a weight into it.
+Form = tuple[int, int, int, int, int, int, int, int]
+SEED, QUANTILES, TEMPLATE, DIM, WIDTH, LINEAR, DTYPE, STORED = range(8)
+
+
+@inline
+def stored_at(form: Form, record: int, position: int) -> int:
+    """The address in a stored record of a slot that float32 weights would put at ``position``."""
+    return record + (position - form[WIDTH] + form[STORED]) * FLOAT
+
+
+@inline
+def round_weights(form: Form, row: int) -> None:
+    """To the nearest that can be stored."""
+    dim = form[DIM]
+    for j in spans(dim if BFLOAT16 <= form[DTYPE] <= FLOAT16 else 0):
+        value = load(row, j, dim)
+        is_brain = form[DTYPE] == BFLOAT16
+        store(row, j, dim, rounded(bfloat16_at(0), value) if is_brain else rounded(float16_at(0), value))
+
+
+@inline
+def unpack(form: Form, target: int, record: int, width: int) -> None:
+    """Copy the weights if ``width`` is that of a row, else the whole record."""
+    dim = form[DIM]
+    if form[DTYPE] == FLOAT32:
+        copy_row(target, record, width)
+        return
+    if form[DTYPE] == BFLOAT16:
+        copy_row(target, bfloat16_at(record), dim)
+    elif form[DTYPE] == FLOAT16:
+        copy_row(target, float16_at(record), dim)
+    else:
+        scale = read_like(record + dim, np.float32(0))
+        for j in spans(dim):
+            store(target, j, dim, (zeros(target) + load(codes_at(record), j, dim)) * scale)
+    copy_row(target + dim * FLOAT, stored_at(form, record, dim), width - dim)
+
+
+@inline
+def _store_dithered(target: Any, row: int, dim: int, noise: Any) -> None:
+    for j in spans(dim):
+        store(target, j, dim, dithered(target, load(row, j, dim), noise + j))
+
+
+@inline
+def pack(form: Form, record: int, values: int, key: int, step: int) -> None:
+    """Store a whole record. Weights round up or down by chance, which is drawn from the id and the step."""
+    dim = form[DIM]
+    if form[DTYPE] == FLOAT32:
+        copy_row(record, values, form[WIDTH])
+        return
+    noise = mix(mix(key ^ form[SEED]) + step)
+    if form[DTYPE] == BFLOAT16:
+        _store_dithered(bfloat16_at(record), values, dim, noise)
+    else:
+        _store_dithered(float16_at(record), values, dim, noise)
+    copy_row(stored_at(form, record, dim), values + dim * FLOAT, form[WIDTH] - dim)
+
+
+@inline
+def opened(form: Form, record: int, room: int) -> int:
+    """A record that rules can work on: itself, or else a copy in ``room``, for ``close`` to store."""
+    if form[DTYPE] == FLOAT32:
+        return record
+    unpack(form, room, record, form[WIDTH])
+    return room
+
+
+@inline
+def close(form: Form, record: int, room: int, key: int, step: int) -> None:
+    if form[DTYPE] != FLOAT32:
+        pack(form, record, room, key, step)

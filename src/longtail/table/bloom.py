@@ -1,0 +1,62 @@
+"""The counters of a ``BloomFilter``: how many there are, and how they fade."""
+
+import math
+
+import numpy as np
+
+from longtail.kernels.bloom import COUNTERS_PER_ID
+from longtail.kernels.ledger import BLOOM, BLOOM_EPOCHS, BLOOM_FILLED, BLOOM_LINES, EPOCH
+from longtail.kernels.memory import CACHE_LINE
+from longtail.policies import BloomFilter
+from longtail.table.allocation import zeroed_pages
+
+_LINES_AT_ONCE = 16_384
+_CHOICES = CACHE_LINE // COUNTERS_PER_ID  # For each of an id's counters.
+
+
+def _error_rate(load: float) -> float:
+    """The chance that others hold all of an id's counters, with a Poisson number of ids in its line."""
+    chances = (math.exp(ids * math.log(load) - load - math.lgamma(ids + 1)) for ids in range(100))
+    return sum(
+        chance * (1 - (1 - 1 / _CHOICES) ** ids) ** COUNTERS_PER_ID for ids, chance in enumerate(chances)
+    )
+
+
+class Bloom:
+    def __init__(self, policy: BloomFilter, ledger: np.ndarray) -> None:
+        # Ids to a line, in coarse steps, so that every machine finds the same. Saved filters depend on it.
+        load = next(step / 8 for step in range(200, 0, -1) if _error_rate(step / 8) <= policy.error_rate)
+        count = math.ceil(policy.ids / load)
+        self.lines = zeroed_pages(count * CACHE_LINE).reshape(count, CACHE_LINE)
+        self.epochs = np.zeros(count, np.uint16)  # Of each line's last change.
+        self._most_filled = math.ceil(self.lines.size * -math.expm1(-load / _CHOICES))
+        self._ledger = ledger
+        ledger[[BLOOM, BLOOM_LINES, BLOOM_EPOCHS]] = self.lines.ctypes.data, count, self.epochs.ctypes.data
+
+    @property
+    def nbytes(self) -> int:
+        return self.lines.nbytes + self.epochs.nbytes
+
+    def spans(self) -> list[slice]:
+        return [slice(start, start + _LINES_AT_ONCE) for start in range(0, len(self.lines), _LINES_AT_ONCE)]
+
+    def write(self, numbers: np.ndarray, lines: np.ndarray) -> None:
+        if numbers.max() >= len(self.lines):
+            raise ValueError(f"the Bloom filter has {len(self.lines):,} lines, got line {numbers.max():,}.")
+        self._ledger[BLOOM_FILLED] += np.count_nonzero(lines) - np.count_nonzero(self.lines[numbers])
+        self.lines[numbers], self.epochs[numbers] = lines, self._ledger[EPOCH]
+
+    def halve(self, times: int) -> None:
+        for span in self.spans():
+            lines = self.lines[span]
+            if filled := np.count_nonzero(lines):
+                self.epochs[span] = self._ledger[EPOCH]
+                lines >>= min(times, 8)
+                self._ledger[BLOOM_FILLED] += np.count_nonzero(lines) - filled
+
+    def fade_if_full(self) -> None:
+        """A full filter would admit everything."""
+        for _ in range(8):
+            if self._ledger.item(BLOOM_FILLED) <= self._most_filled:
+                break
+            self.halve(1)

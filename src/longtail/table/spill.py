@@ -1,0 +1,138 @@
+"""Pages that are mapped from files, in a subfolder that one table owns and deletes."""
+
+import collections
+import contextlib
+import mmap
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from longtail.table.allocation import Pages
+
+_PREFIX, _LOCK = "longtail-spill-", "owner.lock"
+_SMALLEST_FILE = 64 << 20  # Files are sparse and few, as each holds a descriptor open.
+_ZEROS_AT_ONCE = 1 << 20
+_everyone: "weakref.WeakSet[Spill]" = weakref.WeakSet()
+
+
+class Spill(Pages):
+    largest_slab = 8 << 20  # Each is written out at once.
+
+    def __init__(self, parent: Path) -> None:
+        import filelock  # It loads asyncio.
+
+        self._parent, self._process = parent, os.getpid()
+        # An owner holds its lock for life, so a folder whose lock is free was left by a crash.
+        with self._naming_errors(), filelock.FileLock(parent / f"{_PREFIX}folders.lock"):
+            for path in parent.glob(f"{_PREFIX}*/{_LOCK}"):
+                with contextlib.suppress(OSError), filelock.FileLock(path, blocking=False):
+                    shutil.rmtree(path.parent)
+            self._folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+            lock = filelock.FileLock(self._folder / _LOCK, thread_local=False)
+            self._held = contextlib.ExitStack()
+            weakref.finalize(self, _delete, self._folder, self._held, self._process)
+            self._held.enter_context(lock)
+        self._file: tuple[IO[bytes], mmap.mmap] | None = None
+        self._used = self.nbytes = 0  # Of the newest file, and of all.
+        self._dropped: dict[int, list[tuple[mmap.mmap, int]]] = collections.defaultdict(list)
+        self._forks: list[_Fork] = []
+        _everyone.add(self)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether a process on the other side of a fork maps these files too. Then neither may write."""
+        self._forks = [fork for fork in self._forks if fork.is_alive]
+        return bool(self._forks) or os.getpid() != self._process
+
+    def zeroed(self, size: int) -> np.ndarray:
+        is_reused = bool(self._dropped[size])
+        mapping, start = self._dropped[size].pop() if is_reused else self._extend(size)
+        pages = np.frombuffer(mapping, np.uint8, size, start)
+        if is_reused:
+            pages[:] = 0
+        weakref.finalize(pages, self._dropped[size].append, (mapping, start)).atexit = False
+        return pages
+
+    def make_resident(self, pages: Sequence[int]) -> None:
+        pass
+
+    def temporary(self, size: int) -> np.ndarray:
+        with self._naming_errors(), tempfile.TemporaryFile(dir=self._parent, buffering=0) as file:
+            _claim(file, 0, size + 1)
+            return np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8, size)
+
+    def _extend(self, size: int) -> tuple[mmap.mmap, int]:
+        size += -size % mmap.PAGESIZE
+        with self._naming_errors():
+            if self._file is None or self._used + size > len(self._file[1]):
+                file = self._held.enter_context((self._folder / f"{self.nbytes}.pages").open("w+b", 0))
+                file.truncate(max(size, 3 * self.nbytes, _SMALLEST_FILE))
+                self._file, self._used = (file, mmap.mmap(file.fileno(), 0)), 0
+                with contextlib.suppress(AttributeError):  # Reading ahead would only push out what is in use.
+                    self._file[1].madvise(mmap.MADV_RANDOM)
+            _claim(self._file[0], self._used, size)
+        self._used, self.nbytes = self._used + size, self.nbytes + size
+        return self._file[1], self._used - size
+
+    @contextlib.contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = f"{error.strerror}, so the table cannot spill more rows there. It is unchanged"
+            raise OSError(error.errno, cause, str(self._parent)) from None
+
+
+def _claim(file: IO[bytes], start: int, size: int) -> None:
+    """Take disk space now. If a write to a mapped page found none, the process would be killed."""
+    file.seek(start)
+    zeros = memoryview(bytes(min(size, _ZEROS_AT_ONCE)))
+    while size:
+        size -= file.write(zeros[:size])
+
+
+def _delete(folder: Path, held: contextlib.ExitStack, process: int) -> None:
+    if os.getpid() == process:
+        held.close()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class _Fork:
+    """A pipe whose other end stays open for as long as a forked child, or one of its own, lives."""
+
+    def __init__(self) -> None:
+        self._own_end, self.other_end = os.pipe()
+        os.set_blocking(self._own_end, False)
+        weakref.finalize(self, os.close, self._own_end)
+
+    @property
+    def is_alive(self) -> bool:
+        with contextlib.suppress(BlockingIOError):
+            return bool(os.read(self._own_end, 1))
+        return True
+
+
+_forking: Any = threading.local()
+
+
+def _before_fork() -> None:
+    spills = list(_everyone)
+    _forking.fork = _Fork() if spills else None
+    for spill in spills:
+        spill._forks = [*(fork for fork in spill._forks if fork.is_alive), _forking.fork]
+
+
+def _after_fork_in_parent() -> None:
+    if fork := vars(_forking).pop("fork"):
+        os.close(fork.other_end)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent)

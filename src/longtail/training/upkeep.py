@@ -1,0 +1,60 @@
+"""A model's tables over time: their policies, when they evict, and rows that they start from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from longtail.data.names import Names
+from longtail.errors import LongtailError
+from longtail.models.base import Model
+from longtail.models.features import Feature
+from longtail.table import Table
+from longtail.table.budget import Budget
+from longtail.training.settings import Settings
+
+_KEYS_PER_ROW = 4  # Evicting reads every key, so it waits for a row for every few of them.
+
+
+def set_policies(model: Model, settings: Settings) -> None:
+    for feature, table in zip(model.features, model.tables.values(), strict=True):
+        if feature.grows:
+            table.set_policies(*settings.policies())
+
+
+def evict_if_due(model: Model, rows_before: int, rows_now: int) -> None:
+    """The moments follow from the rows alone, so a resumed run has the same ones."""
+    for table in model.tables.values():
+        if table.eviction:
+            period = 1 << ((len(table) + table.waiting) // (2 * _KEYS_PER_ROW)).bit_length()
+            if rows_before // period != rows_now // period:
+                table.evict()
+
+
+def evict(model: Model) -> None:
+    for table in model.tables.values():
+        table.evict()
+
+
+def first_embeddings(
+    model: Model, pairs: Sequence[Sequence[str]], budget: Budget | None
+) -> list[tuple[Table, Table]]:
+    """For each pair of a column and a saved table: the model's embeddings of that column, and the table."""
+    names, found = Names(model.schema.names, "The input"), []
+    for column, folder in pairs:
+        column = names.spelled(column, "for --embeddings")
+        features = [Feature(role, (column,), is_embedded=True) for role in ("values", "list")]
+        own = next((model.tables[each.table_name] for each in features if each in model.features), None)
+        if own is None:
+            raise LongtailError(
+                f"--embeddings names {column!r}, which has no embeddings of ids in this model."
+            )
+        source = Table.load(Path(folder), memory=budget)
+        if source.dim != own.dim:
+            raise LongtailError(f"--embeddings: the rows in {folder} need --dim {source.dim}, not {own.dim}.")
+        found.append((own, source))
+    return found
+
+
+def assign_all(pairs: Sequence[tuple[Table, Table]]) -> None:
+    for own, source in pairs:
+        for ids, rows in source.items():
+            own.assign(ids, rows)
