@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -34,6 +35,12 @@ def run_json(*command, **environment):
 
 def run_peer(script, *arguments, folder=PEERS):
     return run_json(folder / "bin/python", HERE / "peers" / script, *arguments, GLIBC_TUNABLES=PEER_TUNING)
+
+
+def resident():
+    """This process's memory in bytes, by the names in Linux's /proc/self/status."""
+    status = Path("/proc/self/status").read_text()
+    return {name: int(size) * 1024 for name, size in re.findall(r"(\w+):\s+(\d+) kB", status)}
 
 
 def compared(ours, theirs, unit):

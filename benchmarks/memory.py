@@ -5,14 +5,12 @@ Memory is the whole process's, the interpreter and the libraries included.
 
 import argparse
 import json
-import re
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
-from harness import print_header, print_row, run, run_json
+from harness import print_header, print_row, resident, run, run_json
 
 import longtail as lt
 
@@ -20,8 +18,7 @@ BATCH = 106_496
 
 
 def measured(keys, start, **more):
-    status = Path("/proc/self/status").read_text()
-    now, peak = (int(re.search(rf"{name}:\s+(\d+)", status)[1]) * 1024 for name in ("VmRSS", "VmHWM"))
+    now, peak = resident()["VmRSS"], resident()["VmHWM"]
     return {"resident": now / keys, "peak": peak / keys, "seconds": time.perf_counter() - start, **more}
 
 

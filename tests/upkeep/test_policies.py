@@ -104,6 +104,13 @@ def test_large_batches_are_counted_and_expire():
         assert np.array_equal(table.ids(), np.flatnonzero(counts >= 2))
 
 
+def test_counts_survive_steps_that_split_several_segments():
+    table, old = lt.Table(1, counting=True), np.arange(20_000)
+    for step in range(1, 13):
+        see(table, np.append(old, np.arange(250_000) + step * 10**6))
+        assert (table.counts(old) == step).all()
+
+
 @pytest.mark.parametrize("rate", [0.1, 0.01, 0.001])
 def test_a_bloom_filter_errs_at_its_rate_and_never_admits_late(rate):
     table = lt.Table(1, admission=lt.BloomFilter(2, ids=200_000, error_rate=rate))

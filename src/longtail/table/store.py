@@ -192,10 +192,10 @@ class Store:
     def _write(
         self, kernel: Any, kind: int, plan: writing.Plan, totals: list[int], form: Form, *args: Any
     ) -> None:
-        planned, parts = self.tiers.view, len(plan[0])
+        sizes, parts = self.tiers.index_sizes(), len(plan[0])
         tier, spare = self.tiers.make_room(totals)
         view = self.tiers.view
-        if view != planned:
+        if sizes != self.tiers.index_sizes():
             run_tasks(writing.renew_slots, parts, view, self._ledger_at, plan)
         is_packed = self.layout.dtype != "float32"
         rooms = np.empty((parts, self.layout.width + 16), np.float32) if is_packed else _NO_ROOMS

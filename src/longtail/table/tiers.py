@@ -58,6 +58,10 @@ class Tiers:
         tiers = self.all
         return tiers[HOT].index.view, tiers[COLD].index.view if len(tiers) > 1 else NO_INDEX
 
+    def index_sizes(self) -> list[float]:
+        """These change whenever an index grows. Its view need not: a new directory may get an old address."""
+        return [tier.index.capacity for tier in self.all]
+
     def held(self, tier: int) -> int:
         return self._ledger.item(HELD + tier)
 
