@@ -4,11 +4,16 @@ Its count is the least of them. Counters are raised to a count and never added t
 ids does not matter. Saved filters depend on these hashes.
 """
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from longtail.kernels.hashing import GOLDEN, mix
 from longtail.kernels.jit import inline
-from longtail.kernels.memory import CACHE_LINE, bytes_at
+from longtail.kernels.memory import CACHE_LINE, call, repeat
 
 COUNTERS_PER_ID = 8
 MOST_COUNTED = 255
@@ -31,20 +36,38 @@ def line_address(bloom: Bloom, key: int) -> int:
     return bloom[0] + line_of(bloom, key) * CACHE_LINE
 
 
+@intrinsic
+def _raise_counters(typing: Any, line: Any, code: Any, count: Any) -> Any:
+    """Return the least of an id's counters and how many are 0. With a ``count``, raise them to it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        number = args[0].type
+        vector = ir.VectorType(number, COUNTERS_PER_ID)
+        pointer, bits = builder.inttoptr(args[0], vector.as_pointer()), ir.IntType(COUNTERS_PER_ID)
+        picks = builder.lshr(
+            repeat(builder, args[1], vector.count), vector([3 * i for i in range(vector.count)])
+        )
+        shifts = builder.shl(builder.and_(picks, vector(7)), vector(3))
+        eighths = builder.load(pointer, align=1)
+        own = builder.and_(builder.lshr(eighths, shifts), vector(MOST_COUNTED))
+        if not isinstance(count, types.NoneType):
+            wanted = call(builder, "llvm.umax.v8i64", vector, own, repeat(builder, args[2], vector.count))
+            builder.store(
+                builder.add(eighths, builder.shl(builder.sub(wanted, own), shifts)), pointer, align=1
+            )
+        zeros = builder.ctpop(builder.bitcast(builder.icmp_signed("==", own, vector(0)), bits))
+        least = call(builder, "llvm.vector.reduce.umin.v8i64", number, own)
+        return context.make_tuple(builder, signature.return_type, [least, builder.zext(zeros, number)])
+
+    return types.UniTuple(types.int64, 2)(types.int64, types.int64, count), emit
+
+
 @inline
 def estimate(bloom: Bloom, key: int) -> int:
-    counters, code, least = bytes_at(line_address(bloom, key)), _code(key), MOST_COUNTED
-    for i in range(COUNTERS_PER_ID):
-        least = min(least, counters[8 * i + (code >> 3 * i & 7)])
-    return least
+    return _raise_counters(line_address(bloom, key), _code(key), None)[0]
 
 
 @inline
 def raise_to(bloom: Bloom, key: int, count: int) -> int:
-    """Return how many of the id's counters were 0."""
-    counters, code, filled = bytes_at(line_address(bloom, key)), _code(key), 0
-    for i in range(COUNTERS_PER_ID if count else 0):
-        at = 8 * i + (code >> 3 * i & 7)
-        filled += counters[at] == 0
-        counters[at] = max(counters[at], count)
-    return filled
+    """Return how many of the id's counters are no longer 0."""
+    return _raise_counters(line_address(bloom, key), _code(key), count)[1] * (count > 0)

@@ -27,13 +27,13 @@ def initial_weight(quantiles: Any, stream: np.uint64, column: int) -> float:
 @inline
 def write_fresh(form: Form, key: int, record: int, width: int) -> None:
     """Write the id's initial weights if ``width`` is that of a row, else its whole initial record."""
-    seed, quantiles, template, dim, _, linear_at, _, _ = form
+    seed, quantiles, template, dim, _, linear_at, dtype, _ = form
     copy_row(record, template, width)
     if quantiles:
         stream = np.uint64(mix(mix(key) ^ seed))
         for j in range(dim):
             floats_at(record)[j] = initial_weight(floats_at(quantiles), stream, j)
-    round_weights(form, record)
+    round_weights(dtype, record, dim)
     if 0 < linear_at < width:
         linear = record + linear_at * FLOAT
         for j in spans(dim):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from longtail.kernels.index import NO_INDEX, Tiers, find_records
+from longtail.kernels.index import MARKED, NO_INDEX, Tiers, find_records
 from longtail.kernels.jit import inline, kernel
 from longtail.kernels.ledger import (
     DISTINCT,
@@ -30,23 +30,33 @@ from longtail.kernels.vectors import prefetch_listed
 
 Kernel = Callable[..., None]
 
-_FORM = (0,) * 8
+# Examples of the indexes and the form. They are as general as any of the tables' own.
+Types = tuple[Tiers, Form]
 
 
 @inline
-def _opened(handle: np.ndarray) -> tuple[Tiers, tuple[Form, Form], int]:
-    forms = read_like(address_of(handle) + 16 * len(NO_INDEX), (_FORM, _FORM))
-    return read_like(address_of(handle), (NO_INDEX, NO_INDEX)), forms, handle[-1]
+def _opened(handle: np.ndarray, types: Types) -> tuple[Tiers, tuple[Form, Form], int]:
+    """None is stored like a number."""
+    (hot, cold), form = types
+    first, size = address_of(handle), 8 * len(NO_INDEX)
+    tiers = read_like(first, hot), read_like(first + size, cold)
+    return tiers, read_like(first + 2 * size, (form, form)), handle[-1]
 
 
 @kernel
 def read_tables(
-    crew: Crew, handles: np.ndarray, parts: np.ndarray, entries: np.ndarray, out: np.ndarray, kind: int
+    crew: Crew,
+    handles: np.ndarray,
+    types: Types,
+    parts: np.ndarray,
+    entries: np.ndarray,
+    out: np.ndarray,
+    kind: int,
 ) -> None:
     """Read records as a write of this kind would find or create them or, if it is -1, as a lookup would."""
     table = first_task(crew)
     while table >= 0:
-        (tiers, forms, ledger), part = _opened(handles[table]), parts[table]
+        (tiers, forms, ledger), part = _opened(handles[table], types), parts[table]
         start, end = part[FIRST], part[FIRST] + part[DISTINCT]
         ids, records = entries[KEY, start:end], entries[RECORD, start:end]
         if kind < 0:
@@ -61,6 +71,7 @@ def read_tables(
 def write_tables(
     crew: Crew,
     handles: np.ndarray,
+    types: Types,
     parts: np.ndarray,
     entries: np.ndarray,
     values: np.ndarray,
@@ -71,12 +82,12 @@ def write_tables(
 ) -> None:
     table = first_task(crew)
     while table >= 0:
-        (tiers, forms, ledger), part, taken = _opened(handles[table]), parts[table], 0
+        (tiers, forms, ledger), part, taken = _opened(handles[table], types), parts[table], 0
         for earlier in range(table):
             taken += parts[earlier, NEW_ROWS]
         find_again(tiers, ledger, entries, part)
         ints_at(ledger)[STEP] = step = ints_at(ledger)[STEP] + steps
-        count_in_bloom(ledger, kind, entries, part)
+        count_in_bloom(tiers[0][MARKED], ledger, kind, entries, part)
         enter(
             tiers, ledger, (kind, step, tier_of[table]), spare[taken : taken + part[NEW_ROWS]], entries, part
         )

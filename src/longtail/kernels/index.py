@@ -17,7 +17,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from longtail.kernels.hashing import mix
-from longtail.kernels.jit import inline, kernel
+from longtail.kernels.jit import inline, kernel, or_zero
 from longtail.kernels.memory import (
     CACHE_LINE,
     address_of,
@@ -36,9 +36,12 @@ _MARKS_FOLLOW, IS_COLD = 1, 2  # A slot's tags.
 _AT_ONCE = 512
 
 # The hash's salt, the directory's address, its length less one, the bytes of a segment's lines less one
-# line, and 1 if it is marked.
-Index = tuple[int, int, int, int, int]
-Tiers = tuple[Index, Index]  # In memory, and on disk. An id is in one at most.
+# line, and 1 if it is marked, else None.
+Index = tuple[int, int, int, int, int | None]
+MARKED = 4
+# In memory, and on disk; an id is in one at most. Without the second, it is None beside an index that is not
+# marked, and else `NO_INDEX`.
+Tiers = tuple[Index, Any]
 NO_INDEX = (0, 0, 0, 0, 0)
 
 
@@ -61,13 +64,18 @@ def id_at(slot: int) -> Any:
 def line_at(index: Index, segment: int, offset: int) -> int:
     """The first slot of a line, given the offset that it would have without marks."""
     marks = ((offset + CACHE_LINE) >> 1 & -CACHE_LINE) + (~offset >> 6 & _MARKS_FOLLOW)
-    return segment + offset + 8 * SLOTS + (marks & -index[4])
+    return segment + offset + 8 * SLOTS + (marks & -or_zero(index[MARKED]))
 
 
 @inline
 def _place(index: Index, code: Any) -> tuple[int, int]:
     """The address of a hash code's segment, and the offset of its home line there."""
     return ints_at(index[1])[(code >> 32) & index[2]], code & index[3]
+
+
+@inline
+def segment_number(index: Index, key: int) -> Any:
+    return mix(key ^ index[0]) >> 32 & index[2]
 
 
 @inline
@@ -81,16 +89,21 @@ def _after(index: Index, offset: int) -> int:
 
 
 @inline
-def _free_slots(line: int) -> int:
-    return equal_of_four(line & ~7, 0)
+def _words(index: Index, line: int) -> int:
+    return line & ~(_MARKS_FOLLOW * or_zero(index[MARKED]))
 
 
 @inline
-def _match(line: int, key: int) -> tuple[int, int]:
+def _free_slots(index: Index, line: int) -> int:
+    return equal_of_four(_words(index, line), 0)
+
+
+@inline
+def _match(index: Index, line: int, key: int) -> tuple[int, int]:
     """The id's word, or 0 if it is not in this line; and then its slot."""
-    hits = equal_of_four((line & ~7) - 8 * SLOTS, key) & ~_free_slots(line)
-    slot = line + 8 * trailing_zeros(hits | 1 << SLOTS - 1)
-    return word_at(slot)[0] & -np.int64(hits != 0), slot
+    hits = equal_of_four(_words(index, line) - 8 * SLOTS, key) & ~_free_slots(index, line)
+    at = trailing_zeros(hits | 1 << SLOTS - 1)
+    return ints_at(_words(index, line))[at] & -np.int64(hits != 0), line + 8 * at
 
 
 @inline
@@ -99,8 +112,8 @@ def search(index: Index, key: int) -> tuple[int, Any, int, int]:
     segment, offset = _home(index, key)
     while True:
         line = line_at(index, segment, offset)
-        word, slot = _match(line, key)
-        if word != 0 or _free_slots(line):
+        word, slot = _match(index, line, key)
+        if word != 0 or _free_slots(index, line):
             return word, slot & -np.int64(word != 0), segment, offset
         offset = _after(index, offset)
 
@@ -118,48 +131,63 @@ def _find_words(index: Index, ids: int, count: int, words: int, slots: int) -> N
             prefetch(line)
         if i >= 0:
             line = found[i]
-            word, slot = _match(line, keys[i])
-            found[i] = word
+            word, slot = _match(index, line, keys[i])
+            goes_on = (word == 0) & (_free_slots(index, line) == 0)
+            found[i] = word - goes_on
             if slots:
-                ints_at(slots)[i] = slot
-            prefetch(line + (CACHE_LINE * (word == 0) << (line & _MARKS_FOLLOW)))
-    for i in range(count):  # By now the line after each miss is here too.
-        if found[i] == 0:
+                ints_at(slots)[i] = slot & -np.int64(word != 0)
+            prefetch(line + (CACHE_LINE * goes_on << line - _words(index, line)))
+    for i in range(count):  # By now the line after each full one is here too.
+        if found[i] < 0:
             found[i], slot, _, _ = search(index, keys[i])
             if slots:
                 ints_at(slots)[i] = slot
 
 
 @inline
-def find_slots(tiers: Tiers, ids: int, count: int, records: int, slots: int) -> int:
-    """Write each id's record and slot, 0 if it has none, and return how many have no record.
-
-    Lists are passed as in ``_find_words``.
-    """
-    found, keys = ints_at(records), ints_at(ids)
-    _find_words(tiers[0], ids, count, records, slots)
-    i = 0 if tiers[1][1] else count
-    while i < count:  # The misses are listed, so that their search can look ahead too.
-        places, own_keys = stack_ints(_AT_ONCE), stack_ints(_AT_ONCE)
+def _find_missed(index: Index | None, ids: int, count: int, words: int, slots: int) -> None:
+    """``_find_words`` on disk. The misses are listed first, so that their search can look ahead too."""
+    if index is None:
+        return
+    found, i = ints_at(words), 0 if index[1] else count
+    while i < count:
+        places, own_ids = stack_ints(_AT_ONCE), stack_ints(_AT_ONCE)
         own_words, own_slots, missed = stack_ints(_AT_ONCE), stack_ints(_AT_ONCE), 0
         while i < count and missed < _AT_ONCE:
-            places[missed], own_keys[missed] = i, keys[i]
+            places[missed], own_ids[missed] = i, ints_at(ids)[i]
             missed, i = missed + (found[i] == 0), i + 1
-        _find_words(tiers[1], address_of(own_keys), missed, address_of(own_words), address_of(own_slots))
+        _find_words(index, address_of(own_ids), missed, address_of(own_words), address_of(own_slots))
         for j in range(missed):
             found[places[j]] = own_words[j]
             if slots:
                 ints_at(slots)[places[j]] = own_slots[j] | IS_COLD * (own_slots[j] != 0)
-    missing = 0
+
+
+@inline
+def find_slots(tiers: Tiers, ids: int, count: int, records: int, slots: int, absent: int) -> int:
+    """Write each id's record, or ``absent``, and its slot, or 0; and return how many have no record.
+
+    Lists are passed as in ``_find_words``.
+    """
+    _find_words(tiers[0], ids, count, records, slots)
+    _find_missed(tiers[1], ids, count, records, slots)
+    found, missing = ints_at(records), 0
     for i in range(count):
-        found[i] &= ADDRESS
-        missing += found[i] == 0
+        record = found[i] & ADDRESS
+        found[i], missing = record if record else absent, missing + (record == 0)
     return missing
 
 
 @inline
-def find_records(tiers: Tiers, ids: np.ndarray, records: np.ndarray) -> int:
-    return find_slots(tiers, address_of(ids), len(ids), address_of(records), 0)
+def index_of(hot: Index, cold: Index | None, tier: int) -> Index:
+    if cold is None:
+        return hot
+    return cold if tier else hot
+
+
+@inline
+def find_records(tiers: Tiers, ids: np.ndarray, records: np.ndarray, absent: int = 0) -> int:
+    return find_slots(tiers, address_of(ids), len(ids), address_of(records), 0, absent)
 
 
 @inline
@@ -168,27 +196,32 @@ def insert(index: Index, key: int, word: int, mark: int) -> None:
     segment, offset = _home(index, key)
     while True:
         line = line_at(index, segment, offset)
-        free = _free_slots(line)
+        free = _free_slots(index, line)
         slot = line + 8 * trailing_zeros(free | 1 << SLOTS)
         if free == 0:
             offset = _after(index, offset)
         elif claim(slot & ~7, word):
             id_at(slot)[0] = key
-            if index[4]:
+            if or_zero(index[MARKED]):
                 ints_at(mark_address(slot))[0] = mark
             return
 
 
 @inline
 def mark_in(index: Index, slot: int) -> int:
-    return ints_at(mark_address(slot))[0] if index[4] else 0
+    return ints_at(mark_address(slot))[0] if or_zero(index[MARKED]) else 0
+
+
+@inline
+def home_line(index: Index, key: int) -> int:
+    return line_at(index, *_home(index, key))
 
 
 @inline
 def prefetch_home(index: Index, key: int) -> None:
-    line = line_at(index, *_home(index, key))
+    line = home_line(index, key)
     prefetch(line)
-    prefetch(mark_address(line) if index[4] else line)
+    prefetch(mark_address(line) if or_zero(index[MARKED]) else line)
 
 
 @kernel
@@ -203,17 +236,17 @@ def rehash(index: Index, old_segment: int, old_lines: int) -> None:
 @inline
 def free_slot(index: Index, slot: int, segment: int, offset: int) -> None:
     """Free what ``search`` found, and pull back the ids that a search would no longer reach."""
-    gap, was_full = offset, not _free_slots(line_at(index, segment, offset))
+    gap, was_full = offset, not _free_slots(index, line_at(index, segment, offset))
     word_at(slot)[0] = 0
     while was_full:
         offset = _after(index, offset)
         line = line_at(index, segment, offset)
-        was_full = not _free_slots(line)
+        was_full = not _free_slots(index, line)
         for other in range(line, line + 8 * SLOTS, 8):
             displaced = (offset - _home(index, id_at(other)[0])[1]) & index[3]
             if word_at(other)[0] != 0 and displaced >= (offset - gap) & index[3]:
                 id_at(slot)[0], word_at(slot)[0], word_at(other)[0] = id_at(other)[0], word_at(other)[0], 0
-                if index[4]:
+                if or_zero(index[MARKED]):
                     ints_at(mark_address(slot))[0] = mark_in(index, other)
                 gap, slot = offset, other
                 break

@@ -51,6 +51,14 @@ def inline(function: Function) -> Function:
     return register_jitable(**INLINE_OPTIONS)(function)
 
 
+@inline
+def or_zero(switch: int | None) -> int:
+    """None stands for a feature that is off. Numba compiles no branch that tests an argument for that."""
+    if switch is None:
+        return 0
+    return switch
+
+
 def on_first_compile(callback: Callable[[], None]) -> None:
     """Call ``callback`` once, when a kernel is not in the cache and has to be compiled."""
     once = functools.cache(callback)

@@ -13,15 +13,17 @@ from longtail.kernels.index import (
     ADDRESS,
     EPOCH_SHIFT,
     IS_COLD,
+    MARKED,
     WAITS,
     Tiers,
     find_slots,
+    index_of,
     insert,
     mark_address,
     prefetch_home,
     word_at,
 )
-from longtail.kernels.jit import inline
+from longtail.kernels.jit import inline, or_zero
 from longtail.kernels.memory import (
     CACHE_LINE,
     address_of,
@@ -50,12 +52,13 @@ MOST_COUNT, MOST_STEP = (1 << COUNT_BITS) - 1, (1 << STEP_BITS) - 1
 UPDATE, REPEAT, ASSIGN, WAIT = range(4)
 NO_ROW = -1  # In place of the record of an id that is not admitted.
 
-# A write's distinct ids are the columns of a matrix with these rows. `LACKING` lists those with no record.
-KEY, RECORD, SLOT, COUNT, LACKING, SOURCE, SPARE_ROW, ENTRY_LENGTH = range(8)
-# A part is a range of those columns. Its vector says where it starts and how many ids it has; how many of
-# them lack a record, get one, and enter the index; and whether a gradient was refused.
-FIRST, DISTINCT, LACK, NEW_ROWS, NEW_IDS, REFUSED = range(6)
-WAITED, PART_LENGTH = 6, 8  # And how many that get a record were waiting in each tier.
+# A write's distinct ids are the columns of a matrix with these rows. `LACKING` lists those that have no
+# record and are to be entered, and `UNCOUNTED` those that are for the Bloom filter.
+KEY, RECORD, SLOT, COUNT, LACKING, UNCOUNTED, SOURCE, SPARE_ROW, ENTRY_LENGTH = range(9)
+# A part is a range of those columns. Its vector says where it starts and how many ids it has; the lengths of
+# those two lists; how many ids get a record, and enter the index; and whether a gradient was refused.
+FIRST, DISTINCT, LACK, FOR_BLOOM, NEW_ROWS, NEW_IDS, REFUSED = range(7)
+WAITED, PART_LENGTH = 7, 9  # And how many that get a record were waiting in each tier.
 
 
 @inline
@@ -77,41 +80,56 @@ def _bloom_of(ledger: int, kind: int) -> blooms.Bloom:
 
 @inline
 def needs_slots(tiers: Tiers, ledger: int) -> Any:
-    return tiers[0][4] | ints_at(ledger)[IS_TRACKING]
+    return or_zero(tiers[0][MARKED]) | ints_at(ledger)[IS_TRACKING]
+
+
+@inline
+def _or(slot: int, idle: int) -> int:
+    """A stand-in spares a branch, and a prefetch of address 0, which walks the page tables every time."""
+    return slot if slot else idle
 
 
 @inline
 def judge(tiers: Tiers, ledger: int, kind: int, entries: np.ndarray, part: np.ndarray) -> None:
     """Find a part's ids and decide on those that lack a record, whose counts become totals. Only reads."""
-    ids, records = column(entries, part, KEY), column(entries, part, RECORD)
-    slots = column(entries, part, SLOT)
-    counts, lacking, lack = column(entries, part, COUNT), column(entries, part, LACKING), 0
-    wanted = address_of(slots) if needs_slots(tiers, ledger) else 0
-    missing = find_slots(tiers, address_of(ids), part[DISTINCT], address_of(records), wanted)
-    for i in range(part[DISTINCT] if missing else 0):  # A branch here would often be mispredicted.
-        lacking[lack] = i
+    records, lacking, lack = column(entries, part, RECORD), column(entries, part, LACKING), 0
+    slots = address_of(column(entries, part, SLOT)) if needs_slots(tiers, ledger) else 0
+    ids, count = address_of(column(entries, part, KEY)), part[DISTINCT]
+    for i in range(count if find_slots(tiers, ids, count, address_of(records), slots, 0) else 0):
+        lacking[lack] = i  # A branch here would often be mispredicted.
         lack += records[i] == 0
     part[LACK] = part[NEW_ROWS] = part[NEW_IDS] = lack
-    if not tiers[0][4]:
+    _admit(tiers[0][MARKED], ledger, kind, entries, part)
+
+
+@inline
+def _admit(marked: int | None, ledger: int, kind: int, entries: np.ndarray, part: np.ndarray) -> None:
+    if marked is None:
         return
-    bloom, rows, entering, waited, waited_on_disk = _bloom_of(ledger, kind), 0, 0, 0, 0
+    ids, slots, counts = column(entries, part, KEY), column(entries, part, SLOT), column(entries, part, COUNT)
+    lacking, lack, bloom = column(entries, part, LACKING), part[LACK] * marked, _bloom_of(ledger, kind)
     threshold = ints_at(ledger)[THRESHOLD] if kind < ASSIGN else 0 if kind == ASSIGN else MOST_COUNT + 1
-    for j in range(-min(AHEAD // 2, lack), lack):
-        soon = lacking[min(j + min(AHEAD // 2, lack), lack - 1)]
-        prefetch(blooms.line_address(bloom, ids[soon]) if bloom[0] else mark_address(slots[soon]))
+    uncounted, ahead = column(entries, part, UNCOUNTED), min(AHEAD // 2, lack)
+    idle = ledger + CACHE_LINE
+    refused = known = waited = waited_on_disk = for_bloom = 0
+    for j in range(-ahead, lack):
+        soon = lacking[min(j + ahead, lack - 1)]
+        prefetch(blooms.line_address(bloom, ids[soon]) if bloom[0] else mark_address(_or(slots[soon], idle)))
         if j >= 0:
-            i, earlier = lacking[j], 0
-            if slots[i]:
-                earlier = ints_at(mark_address(slots[i]))[0] & MOST_COUNT
-            elif bloom[0]:
-                earlier = blooms.estimate(bloom, ids[i])
+            i = lacking[j]
+            earlier = blooms.estimate(bloom, ids[i]) if bloom[0] else 0
+            is_known, mark = slots[i] != 0, ints_at(mark_address(_or(slots[i], idle)))[0]
+            earlier = mark & MOST_COUNT if is_known else earlier
             counts[i] = min(earlier + counts[i] if kind == UPDATE else max(earlier, counts[i]), MOST_COUNT)
-            is_admitted = counts[i] >= threshold
-            records[i] = NO_ROW * (not is_admitted)
-            rows, entering = rows + is_admitted, entering + ((slots[i] == 0) & (is_admitted | (not bloom[0])))
-            waited += is_admitted & (slots[i] != 0)
-            waited_on_disk += is_admitted & (slots[i] & IS_COLD != 0)
-    part[NEW_ROWS], part[NEW_IDS] = rows, entering
+            waits = counts[i] < threshold
+            column(entries, part, RECORD)[i] = NO_ROW * waits
+            lacking[j - for_bloom] = uncounted[for_bloom] = i
+            for_bloom += waits & (bloom[0] != 0) & (not is_known)
+            refused, known = refused + waits, known + is_known
+            waited += (not waits) & is_known
+            waited_on_disk += (not waits) & (slots[i] & IS_COLD != 0)
+    part[LACK], part[FOR_BLOOM] = part[LACK] - for_bloom, for_bloom
+    part[NEW_ROWS], part[NEW_IDS] = part[NEW_ROWS] - refused, part[LACK] - known
     part[WAITED], part[WAITED + 1] = waited - waited_on_disk, waited_on_disk
 
 
@@ -120,7 +138,7 @@ def find_again(tiers: Tiers, ledger: int, entries: np.ndarray, part: np.ndarray)
     """Renew a part's slots, which move when the index grows."""
     if needs_slots(tiers, ledger):
         ids, slots = address_of(column(entries, part, KEY)), address_of(column(entries, part, SLOT))
-        find_slots(tiers, ids, part[DISTINCT], address_of(column(entries, part, SPARE_ROW)), slots)
+        find_slots(tiers, ids, part[DISTINCT], address_of(column(entries, part, SPARE_ROW)), slots, 0)
 
 
 @inline
@@ -131,21 +149,27 @@ def _wish(ledger: int, key: int) -> None:
 
 
 @inline
-def _stamp_rows(
-    is_marked: int, ledger: int, kind: int, step: int, entries: np.ndarray, part: np.ndarray
-) -> None:
+def _stamp_epochs(ledger: int, entries: np.ndarray, part: np.ndarray) -> None:
+    count, epoch, idle = part[DISTINCT], ints_at(ledger)[EPOCH] << EPOCH_SHIFT, address_of(stack_ints(1))
     records, slots = column(entries, part, RECORD), column(entries, part, SLOT)
-    counts, epoch = column(entries, part, COUNT), ints_at(ledger)[EPOCH] << EPOCH_SHIFT
-    idle = address_of(stack_ints(16)) + CACHE_LINE  # A slot that takes the writes of ids with no record.
-    count, recent = part[DISTINCT], ints_at(ledger)[WISH_FROM]
     for i in range(count if ints_at(ledger)[IS_TRACKING] else 0):
         prefetch(slots[min(i + AHEAD // 4, count - 1)])
         word = word_at(slots[i] if records[i] > 0 else idle)
         if word[0] & ~ADDRESS != epoch:
             word[0] = word[0] & ADDRESS | epoch
-    ahead = min(AHEAD, count)
-    for i in range(-ahead, count if is_marked else -ahead):
-        prefetch(mark_address(slots[min(i + ahead, count - 1)]))
+
+
+@inline
+def _stamp_marks(
+    marked: int | None, ledger: int, kind: int, step: int, entries: np.ndarray, part: np.ndarray
+) -> None:
+    if marked is None:
+        return
+    records, slots = column(entries, part, RECORD), column(entries, part, SLOT)
+    counts, count, recent = column(entries, part, COUNT), part[DISTINCT] * marked, ints_at(ledger)[WISH_FROM]
+    ahead, idle = min(AHEAD, count), address_of(stack_ints(1)) + CACHE_LINE
+    for i in range(-ahead, count):
+        prefetch(mark_address(_or(slots[min(i + ahead, count - 1)], idle)))
         if i >= 0:
             slot = slots[i] if records[i] > 0 else idle
             mark = ints_at(mark_address(slot))
@@ -168,13 +192,13 @@ def enter(
 
     New records are left uninitialized. ``spare`` starts with those in memory, and ends with those on disk.
     """
-    (kind, step, tier), is_marked = write, tiers[0][4]
-    if needs_slots(tiers, ledger):
-        _stamp_rows(is_marked, ledger, kind, step, entries, part)
+    (kind, step, tier), is_marked = write, or_zero(tiers[0][MARKED])
+    _stamp_epochs(ledger, entries, part)
+    _stamp_marks(tiers[0][MARKED], ledger, kind, step, entries, part)
     ids, records = column(entries, part, KEY), column(entries, part, RECORD)
     slots = column(entries, part, SLOT)
     counts, lacking, lack = column(entries, part, COUNT), column(entries, part, LACKING), part[LACK]
-    index, epoch, has_bloom = tiers[tier], ints_at(ledger)[EPOCH] << EPOCH_SHIFT, _bloom_of(ledger, kind)[0]
+    index, epoch = index_of(tiers[0], tiers[1], tier), ints_at(ledger)[EPOCH] << EPOCH_SHIFT
     front, back, ahead = 0, len(spare) - 1, min(AHEAD // 4, lack)
     for j in range(-ahead, lack):
         prefetch_home(index, ids[lacking[min(j + ahead, lack - 1)]])
@@ -187,7 +211,7 @@ def enter(
             mark = step << COUNT_BITS | counts[i] if is_marked else 0
             if is_marked and slots[i]:
                 word_at(slots[i])[0], ints_at(mark_address(slots[i]))[0] = word | epoch, mark
-            elif word != WAITS or not has_bloom:
+            else:
                 insert(index, ids[i], word | epoch, mark)
     if lack:
         atomic_add(ledger + 8 * ROWS, part[NEW_ROWS])
@@ -196,15 +220,20 @@ def enter(
 
 
 @inline
-def count_in_bloom(ledger: int, kind: int, entries: np.ndarray, part: np.ndarray) -> None:
+def count_in_bloom(marked: int | None, ledger: int, kind: int, entries: np.ndarray, part: np.ndarray) -> None:
     """Count the part's ids that were not admitted. One thread at a time may do so for a table."""
+    if marked is None:
+        return
     bloom, own = _bloom_of(ledger, kind), ints_at(ledger)
-    ids, lacking, lack = column(entries, part, KEY), column(entries, part, LACKING), part[LACK]
-    for j in range(lack if bloom[0] else 0):
-        i, soon = lacking[j], blooms.line_of(bloom, ids[lacking[min(j + AHEAD // 8, lack - 1)]])
+    ids, listed, length = column(entries, part, KEY), column(entries, part, UNCOUNTED), part[FOR_BLOOM]
+    ahead, is_tracking, filled = min(AHEAD // 2, length), own[IS_TRACKING], 0
+    for j in range(-ahead, length):
+        soon = blooms.line_of(bloom, ids[listed[min(j + ahead, length - 1)]])
         prefetch(bloom[0] + soon * CACHE_LINE)
-        prefetch(own[BLOOM_EPOCHS] + 2 * soon)
-        if column(entries, part, RECORD)[i] == NO_ROW:
-            count = min(column(entries, part, COUNT)[i], blooms.MOST_COUNTED)
-            own[BLOOM_FILLED] += blooms.raise_to(bloom, ids[i], count)
-            shorts_at(own[BLOOM_EPOCHS])[blooms.line_of(bloom, ids[i])] = own[EPOCH]
+        prefetch(own[BLOOM_EPOCHS] + 2 * soon * is_tracking)
+        if j >= 0:
+            i = listed[j]
+            filled += blooms.raise_to(bloom, ids[i], column(entries, part, COUNT)[i])
+            if is_tracking:
+                shorts_at(own[BLOOM_EPOCHS])[blooms.line_of(bloom, ids[i])] = own[EPOCH]
+    own[BLOOM_FILLED] += filled

@@ -16,7 +16,7 @@ from longtail.kernels.fresh import write_fresh
 from longtail.kernels.index import Tiers, find_records
 from longtail.kernels.jit import INLINE_OPTIONS, inline, kernel
 from longtail.kernels.memory import address_of, floats_at, row_of
-from longtail.kernels.records import DTYPE, FLOAT32, Form, unpack
+from longtail.kernels.records import Form, is_packed, unpack
 from longtail.kernels.threads import Crew, first_task, next_task, share
 from longtail.kernels.vectors import FLOAT, add_row, dot_rows, fill_row, prefetch_row, rows_ahead
 
@@ -41,7 +41,7 @@ def _by_source(of_matrix: Callable[..., Any], of_table: Callable[..., Any]) -> C
 def _table_row(source: Any, ids: np.ndarray, i: int, task: int) -> Any:
     _, form, records, spare = source
     record = records[np.uint64(i)]
-    if record and form[DTYPE] == FLOAT32:
+    if record and not is_packed(form):
         return floats_at(record)
     if record:
         unpack(form, address_of(spare[task]), record, spare.shape[1])

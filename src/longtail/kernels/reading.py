@@ -5,8 +5,8 @@ import numpy as np
 from longtail.kernels.fresh import write_fresh
 from longtail.kernels.index import Tiers, find_records
 from longtail.kernels.jit import inline, kernel
-from longtail.kernels.memory import CACHE_LINE, address_of, ints_at
-from longtail.kernels.records import DIM, DTYPE, FLOAT32, STORED, Form, unpack
+from longtail.kernels.memory import CACHE_LINE, address_of, floats_at, ints_at
+from longtail.kernels.records import DIM, QUANTILES, STORED, TEMPLATE, Form, is_packed, unpack
 from longtail.kernels.threads import Crew, first_task, next_task, share
 from longtail.kernels.vectors import FLOAT, copy_row, prefetch_listed, stream_row
 
@@ -32,18 +32,16 @@ def copy_records(
     A record of 0 gets the initial one of the first form, and one below 0 that of the second.
     """
     form, width, target = forms[0], out.shape[1], address_of(out)
-    is_plain = form[DTYPE] == FLOAT32
+    is_plain = not is_packed(form)
     floats = width if is_plain else form[STORED] if width > form[DIM] else (width + 1) // 2
     for i in range(len(records)):
         prefetch_listed(address_of(records), i, len(records), floats)
         if records[i] <= 0:
             write_fresh(forms[1] if records[i] else form, ids[i], target, width)
-        elif not is_plain:
-            unpack(form, target, records[i], width)
-        elif streaming:
+        elif streaming and is_plain:
             stream_row(target, records[i], width)
         else:
-            copy_row(target, records[i], width)
+            unpack(form, target, records[i], width)
         target += width * FLOAT
 
 
@@ -57,9 +55,12 @@ def gather(
     crew: Crew, tiers: Tiers, form: Form, ids: np.ndarray, records: np.ndarray, out: np.ndarray
 ) -> None:
     streaming, task = is_worth_streaming(out), first_task(crew)
+    # A row of zeros can be copied like any other, with no branch to mispredict.
+    is_zero = not form[QUANTILES] and floats_at(form[TEMPLATE])[0] == 0 and out.shape[1] == form[DIM]
+    absent = form[TEMPLATE] if is_zero else 0
     while task >= 0:
         start, end = share(crew, task, len(ids))
-        find_records(tiers, ids[start:end], records[start:end])
+        find_records(tiers, ids[start:end], records[start:end], absent)
         copy_records((form, form), ids[start:end], records[start:end], out[start:end], streaming)
         task = next_task(crew)
 

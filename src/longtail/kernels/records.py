@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from longtail.kernels.hashing import mix
-from longtail.kernels.jit import inline
+from longtail.kernels.jit import inline, or_zero
 from longtail.kernels.lanes import bfloat16_at, dithered, float16_at, load, rounded, spans, store, zeros
 from longtail.kernels.memory import codes_at, read_like
 from longtail.kernels.vectors import FLOAT, copy_row
@@ -19,9 +19,9 @@ FLOAT32, BFLOAT16, FLOAT16, INT8 = range(4)
 
 # The seed; the address of the initializer's quantiles (0 for a constant); that of a record holding the
 # constant parts; the floats in a row and in a record; where FTRL's linear term starts (else 0); the weights'
-# dtype; and a stored record's length in floats.
+# dtype, or None for float32; and a stored record's length in floats.
 # In that constant record, the linear term is the factor that turns a weight into it.
-Form = tuple[int, int, int, int, int, int, int, int]
+Form = tuple[Any, ...]
 SEED, QUANTILES, TEMPLATE, DIM, WIDTH, LINEAR, DTYPE, STORED = range(8)
 
 
@@ -32,25 +32,33 @@ def stored_at(form: Form, record: int, position: int) -> int:
 
 
 @inline
-def round_weights(form: Form, row: int) -> None:
-    """To the nearest that can be stored."""
-    dim = form[DIM]
-    for j in spans(dim if BFLOAT16 <= form[DTYPE] <= FLOAT16 else 0):
-        value = load(row, j, dim)
-        is_brain = form[DTYPE] == BFLOAT16
-        store(row, j, dim, rounded(bfloat16_at(0), value) if is_brain else rounded(float16_at(0), value))
+def is_packed(form: Form) -> bool:
+    return or_zero(form[DTYPE]) != FLOAT32
 
 
 @inline
-def unpack(form: Form, target: int, record: int, width: int) -> None:
-    """Copy the weights if ``width`` is that of a row, else the whole record."""
-    dim = form[DIM]
-    if form[DTYPE] == FLOAT32:
-        copy_row(target, record, width)
+def round_weights(dtype: int | None, row: int, dim: int) -> None:
+    """To the nearest that can be stored."""
+    if dtype is None:
         return
-    if form[DTYPE] == BFLOAT16:
+    for j in spans(dim if BFLOAT16 <= dtype <= FLOAT16 else 0):
+        value = load(row, j, dim)
+        store(
+            row,
+            j,
+            dim,
+            rounded(bfloat16_at(0), value) if dtype == BFLOAT16 else rounded(float16_at(0), value),
+        )
+
+
+@inline
+def _widen(dtype: int | None, form: Form, target: int, record: int, width: int) -> None:
+    if dtype is None:
+        return
+    dim = form[DIM]
+    if dtype == BFLOAT16:
         copy_row(target, bfloat16_at(record), dim)
-    elif form[DTYPE] == FLOAT16:
+    elif dtype == FLOAT16:
         copy_row(target, float16_at(record), dim)
     else:
         scale = read_like(record + dim, np.float32(0))
@@ -60,20 +68,26 @@ def unpack(form: Form, target: int, record: int, width: int) -> None:
 
 
 @inline
+def unpack(form: Form, target: int, record: int, width: int) -> None:
+    """Copy the weights if ``width`` is that of a row, else the whole record."""
+    if is_packed(form):
+        _widen(form[DTYPE], form, target, record, width)
+    else:
+        copy_row(target, record, width)
+
+
+@inline
 def _store_dithered(target: Any, row: int, dim: int, noise: Any) -> None:
     for j in spans(dim):
         store(target, j, dim, dithered(target, load(row, j, dim), noise + j))
 
 
 @inline
-def pack(form: Form, record: int, values: int, key: int, step: int) -> None:
-    """Store a whole record. Weights round up or down by chance, which is drawn from the id and the step."""
-    dim = form[DIM]
-    if form[DTYPE] == FLOAT32:
-        copy_row(record, values, form[WIDTH])
+def _narrow(dtype: int | None, form: Form, record: int, values: int, key: int, step: int) -> None:
+    if dtype is None:
         return
-    noise = mix(mix(key ^ form[SEED]) + step)
-    if form[DTYPE] == BFLOAT16:
+    dim, noise = form[DIM], mix(mix(key ^ form[SEED]) + step)
+    if dtype == BFLOAT16:
         _store_dithered(bfloat16_at(record), values, dim, noise)
     else:
         _store_dithered(float16_at(record), values, dim, noise)
@@ -81,15 +95,23 @@ def pack(form: Form, record: int, values: int, key: int, step: int) -> None:
 
 
 @inline
+def pack(form: Form, record: int, values: int, key: int, step: int) -> None:
+    """Store a whole record. Weights round up or down by chance, which is drawn from the id and the step."""
+    if is_packed(form):
+        _narrow(form[DTYPE], form, record, values, key, step)
+    else:
+        copy_row(record, values, form[WIDTH])
+
+
+@inline
 def opened(form: Form, record: int, room: int) -> int:
     """A record that rules can work on: itself, or else a copy in ``room``, for ``close`` to store."""
-    if form[DTYPE] == FLOAT32:
-        return record
-    unpack(form, room, record, form[WIDTH])
-    return room
+    if is_packed(form):
+        _widen(form[DTYPE], form, room, record, form[WIDTH])
+    return room if is_packed(form) else record
 
 
 @inline
 def close(form: Form, record: int, room: int, key: int, step: int) -> None:
-    if form[DTYPE] != FLOAT32:
-        pack(form, record, room, key, step)
+    if is_packed(form):
+        _narrow(form[DTYPE], form, record, room, key, step)

@@ -1,6 +1,12 @@
 """Kernels on the index alone: choosing ids by what it says of them, removing them, and moving them."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from longtail.kernels.index import (
     ADDRESS,
@@ -18,11 +24,12 @@ from longtail.kernels.index import (
     mark_in,
     prefetch_home,
     search,
+    segment_number,
     word_at,
 )
 from longtail.kernels.jit import inline, kernel
 from longtail.kernels.ledger import COUNT_BITS, HELD, MOST_COUNT, ROWS, STEP_BITS, WAITING
-from longtail.kernels.memory import CACHE_LINE, address_of, ints_at, prefetch
+from longtail.kernels.memory import CACHE_LINE, address_of, atomic_add, ints_at, prefetch, repeat, stack_ints
 from longtail.kernels.threads import Crew, first_task, next_task, share
 from longtail.kernels.vectors import AHEAD, copy_row, prefetch_row
 
@@ -31,11 +38,30 @@ BY_EPOCH = 0  # The first epoch, and how many more.
 BY_STEP = 1  # The highest rank by step and then count, and of that rank the highest id.
 BY_COUNT = 2  # The same by count and then step.
 Test = tuple[int, int, int, int]
+LAST = 2**63 - 1  # The highest rank, and the highest id.
+_AT_ONCE = 512
+
+
+@intrinsic
+def _at_most_of_four(typing: Any, address: Any, how: Any, limit: Any) -> Any:
+    """Compare what ``_rank`` makes of four values with a limit. Bit i of the result is for the i-th."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = builder.load(builder.inttoptr(args[0], ir.VectorType(args[0].type, 4).as_pointer()), align=1)
+        down, low_bits, up, first, kept, most = (
+            repeat(builder, each, 4) for each in (*cgutils.unpack_tuple(builder, args[1]), args[2])
+        )
+        turned = builder.or_(builder.lshr(values, down), builder.shl(builder.and_(values, low_bits), up))
+        passed = builder.icmp_signed("<=", builder.and_(builder.sub(turned, first), kept), most)
+        return builder.zext(builder.bitcast(passed, ir.IntType(4)), args[0].type)
+
+    return types.int64(types.int64, types.UniTuple(types.int64, 5), types.int64), emit
 
 
 @inline
-def _rank(mark: int, order: int) -> int:
-    return mark if order == BY_STEP else (mark & MOST_COUNT) << STEP_BITS | mark >> COUNT_BITS
+def _rank(value: int, how: tuple[int, int, int, int, int]) -> int:
+    down, low_bits, up, first, kept = how
+    return (value >> down | (value & low_bits) << up) - first & kept
 
 
 @kernel
@@ -43,40 +69,52 @@ def choose(
     crew: Crew, index: Index, segments: np.ndarray, lines: int, test: Test, out: np.ndarray, found: np.ndarray
 ) -> None:
     """List the ids in the first ``lines`` of each segment that pass a test, and below them their ranks."""
-    (bits, order, low, high), task = test, first_task(crew)
+    (bits, order, limit, last), task = test, first_task(crew)
+    how = (COUNT_BITS, MOST_COUNT, STEP_BITS, 0, -1) if order == BY_COUNT else (0, 0, 0, 0, -1)
+    if order == BY_EPOCH:
+        how, limit, last = (EPOCH_SHIFT, 0, 0, limit, EPOCHS - 1), last, LAST
     while task >= 0:
         ids, ranks, count = ints_at(address_of(out[task, 0])), ints_at(address_of(out[task, 1])), 0
         for offset in range(0, lines * CACHE_LINE, CACHE_LINE):
             line = line_at(index, segments[task], offset)
-            words, keys, marks = word_at(line), id_at(line), ints_at(mark_address(line))
-            if order == BY_EPOCH:
+            words = address_of(word_at(line))
+            values = words if order == BY_EPOCH else mark_address(line)
+            prefetch(words + AHEAD // 4 * CACHE_LINE)
+            prefetch(values + AHEAD // 4 * CACHE_LINE)
+            if _at_most_of_four(values, how, limit) & ~_at_most_of_four(words, (0, 0, 0, 0, bits), 0):
                 for slot in range(SLOTS):
-                    word, ids[count] = words[slot], keys[slot]
-                    count += (word & bits != 0) & ((word >> EPOCH_SHIFT) - low & EPOCHS - 1 <= high)
-            else:
-                for slot in range(SLOTS):
-                    word, key, rank = words[slot], keys[slot], _rank(marks[slot], order)
+                    key, rank = id_at(line)[slot], _rank(ints_at(values)[slot], how)
                     ids[count], ranks[count] = key, rank
-                    count += (word & bits != 0) & (rank - (key <= high) < low)
+                    count += (ints_at(words)[slot] & bits != 0) & (rank - (key <= last) < limit)
         found[task] = count
         task = next_task(crew)
 
 
 @kernel
-def remove(index: Index, ledger: int, tier: int, ids: np.ndarray, freed: np.ndarray) -> int:
-    """Remove the ids that are in a tier, list their records in ``freed``, and return how many had one."""
-    count, rows, own = 0, 0, ints_at(ledger)
-    for i in range(len(ids)):
-        prefetch_home(index, ids[min(i + AHEAD // 4, len(ids) - 1)])
-        word, slot, segment, offset = search(index, ids[i])
-        if word != 0:
-            free_slot(index, slot, segment, offset)
-            freed[rows] = word & ADDRESS
-            count, rows = count + 1, rows + (word & ADDRESS != 0)
-    own[ROWS] -= rows
-    own[WAITING] -= count - rows
-    own[HELD + tier] -= count
-    return rows
+def remove(crew: Crew, index: Index, ledger: int, tier: int, ids: np.ndarray, freed: np.ndarray) -> None:
+    """Remove the ids that are in a tier, and write the record of each to ``freed``, or else 0.
+
+    A task has segments of its own, so the tasks must be a power of two, and no more than the segments.
+    """
+    places, task = stack_ints(_AT_ONCE), first_task(crew)
+    while task >= 0:
+        i = count = rows = 0
+        while i < len(ids):
+            own = 0
+            while i < len(ids) and own < _AT_ONCE:
+                places[own], own, i = i, own + (segment_number(index, ids[i]) & crew[1] - 1 == task), i + 1
+            for j in range(-min(AHEAD // 4, own), own):
+                prefetch_home(index, ids[places[min(j + min(AHEAD // 4, own), own - 1)]])
+                if j >= 0:
+                    word, slot, segment, offset = search(index, ids[places[j]])
+                    freed[places[j]] = word & ADDRESS
+                    if word != 0:
+                        free_slot(index, slot, segment, offset)
+                        count, rows = count + 1, rows + (word & ADDRESS != 0)
+        atomic_add(ledger + 8 * ROWS, -rows)
+        atomic_add(ledger + 8 * WAITING, rows - count)
+        atomic_add(ledger + 8 * (HELD + tier), -count)
+        task = next_task(crew)
 
 
 @kernel
@@ -114,7 +152,7 @@ def swap_marks(
     while task >= 0:
         start, end = share(crew, task, len(ids))
         records = address_of(room) + 8 * start
-        find_slots(tiers, address_of(ids) + 8 * start, end - start, records, address_of(slots) + 8 * start)
+        find_slots(tiers, address_of(ids) + 8 * start, end - start, records, address_of(slots) + 8 * start, 0)
         for i in range(start, end):
             prefetch(mark_address(slots[min(i + AHEAD // 2, end - 1)]))
             if not writes:

@@ -30,7 +30,8 @@ def prefetch_listed(rows: int, i: int, count: int, dim: int) -> None:
         for first in range(min(ahead, count)):
             prefetch_row(ints_at(rows)[first], dim)
     if i + ahead < count:
-        prefetch_row(ints_at(rows)[i + ahead], dim)
+        row = ints_at(rows)[i + ahead]
+        prefetch_row(row if row > 0 else rows, dim)  # Asking for no row would walk the page tables.
 
 
 @inline

@@ -10,11 +10,10 @@ import numpy as np
 
 from longtail.kernels.fresh import write_fresh
 from longtail.kernels.grouping import SEEN_PER_ID, Dealt, collect_part, deal_chunk, number_distinct
-from longtail.kernels.index import Tiers
-from longtail.kernels.jit import inline, kernel
+from longtail.kernels.index import MARKED, Tiers
+from longtail.kernels.jit import inline, kernel, or_zero
 from longtail.kernels.lanes import LANES, load, spans, store, total, zeros
 from longtail.kernels.ledger import (
-    ASSIGN,
     COUNT,
     DISTINCT,
     FIRST,
@@ -26,6 +25,7 @@ from longtail.kernels.ledger import (
     REFUSED,
     SOURCE,
     STEP,
+    UPDATE,
     cold_rows,
     column,
     count_in_bloom,
@@ -34,7 +34,7 @@ from longtail.kernels.ledger import (
     judge,
 )
 from longtail.kernels.memory import address_of, ints_at
-from longtail.kernels.records import DIM, DTYPE, STORED, WIDTH, Form, close, opened, round_weights
+from longtail.kernels.records import DIM, DTYPE, STORED, WIDTH, Form, close, is_packed, opened, round_weights
 from longtail.kernels.rules import align_record, step_record
 from longtail.kernels.threads import Crew, await_tasks, first_task, next_task
 from longtail.kernels.vectors import (
@@ -81,11 +81,22 @@ def _place_sums(numbers: np.ndarray, sources: np.ndarray, first: int, size: int,
 
 
 @inline
+def _count(marked: int | None, counts: Any, number: Any, repeats: np.ndarray, position: Any) -> None:
+    if marked is not None:
+        counts[number] += repeats[position] if len(repeats) else 1
+
+
+@inline
 def _sum_gradients(
-    gradients: Gradients, positions: np.ndarray, numbers: np.ndarray, sources: np.ndarray, sums: int
+    gradients: Gradients,
+    positions: np.ndarray,
+    numbers: np.ndarray,
+    sources: np.ndarray,
+    sums: int,
+    counting: tuple[int | None, Any],
 ) -> bool:
     """Note where each distinct id's summed gradient is, and say whether all are safe to apply."""
-    grads, bags, scales, _ = gradients
+    grads, bags, scales, repeats = gradients
     dim, pooled = grads.shape[1], len(bags) > 0
     first, size, squares = address_of(grads), dim * FLOAT, zeros(sums)
     # A long row that is an id's whole gradient is read where it is: copying it would cost more.
@@ -94,6 +105,7 @@ def _sum_gradients(
     for i in range(len(positions)):
         row, ahead = positions[i], positions[np.uint64(min(i + rows_ahead(dim), len(positions) - 1))]
         scale = np.float32(1)
+        _count(counting[0], counting[1], numbers[i], repeats, row)
         if pooled:
             row, ahead, scale = bags[row], bags[ahead], scales[row]
         prefetch_row(first + ahead * size, dim)
@@ -109,16 +121,6 @@ def _sum_gradients(
     for source in sources:
         safe &= dot_rows(source, source, dim) <= MAX_GRADIENT_NORM**2
     return safe
-
-
-@inline
-def _count_occurrences(
-    kind: int, repeats: np.ndarray, positions: np.ndarray, numbers: np.ndarray, counts: np.ndarray
-) -> None:
-    for i in range(len(counts)):
-        counts[i] = 0
-    for i in range(len(numbers) if kind < ASSIGN else 0):
-        counts[numbers[i]] += repeats[positions[i]] if len(repeats) else 1
 
 
 @kernel
@@ -149,15 +151,18 @@ def plan_writes(
         part[FIRST], part[REFUSED] = start, False
         part[DISTINCT] = number_distinct(keys[start:end], salt, own_seen, own)
         size, stop = gradients[0].shape[1] * FLOAT, start + part[DISTINCT]
-        sources = entries[SOURCE, start:stop]
+        sources, counts, marked = entries[SOURCE, start:stop], column(entries, part, COUNT), tiers[0][MARKED]
+        for i in range(part[DISTINCT] * or_zero(marked)):
+            counts[i] = 0
         if len(sums):
             room = address_of(sums) + (start + task - chunks) * size
-            part[REFUSED] = not _sum_gradients(gradients, positions[start:end], own, sources, room)
+            safe = _sum_gradients(gradients, positions[start:end], own, sources, room, (marked, counts))
+            part[REFUSED] = not safe
         else:
             for i in range(start, end):
                 sources[numbers[i]] = address_of(gradients[0]) + positions[i] * size
-        if tiers[0][4]:
-            _count_occurrences(kind, gradients[3], positions[start:end], own, entries[COUNT, start:stop])
+                if kind == UPDATE:
+                    _count(marked, counts, numbers[i], gradients[3], positions[i])
         judge(tiers, ledger, kind, entries, part)
         task = next_task(crew)
 
@@ -177,17 +182,19 @@ def open_part(target: Target, plan: Plan, task: int) -> tuple[int, Any, Any, Any
     if task == 0:
         ints_at(ledger)[STEP] = write[1]
         for other in range(len(parts)):
-            count_in_bloom(ledger, write[0], entries, parts[other])
+            count_in_bloom(tiers[0][MARKED], ledger, write[0], entries, parts[other])
     part, front, back, room = parts[task], 0, len(spare), address_of(rooms[task])
     for earlier in range(task):
         on_disk = cold_rows(parts[earlier], write[2])
         front, back = front + parts[earlier, NEW_ROWS] - on_disk, back - on_disk
     enter(tiers, ledger, write, spare[front:back], entries, part)
     ids, records = column(entries, part, KEY), column(entries, part, RECORD)
+    lacking = column(entries, part, LACKING)
     for j in range(part[LACK]):  # A loop of its own: an insert waits for all earlier writes.
-        i = column(entries, part, LACKING)[j]
+        i, soon = lacking[j], lacking[min(j + rows_ahead(form[STORED]) // 4, part[LACK] - 1)]
+        prefetch_row(records[soon] if records[soon] > 0 else ledger, form[STORED])
         if records[i] > 0:
-            write_fresh(form, ids[i], room if form[DTYPE] else records[i], form[WIDTH])
+            write_fresh(form, ids[i], room if is_packed(form) else records[i], form[WIDTH])
             close(form, records[i], room, ids[i], 0)
     return part[DISTINCT], ids, records, column(entries, part, SOURCE)
 
@@ -217,7 +224,7 @@ def assign_values(crew: Crew, target: Target, plan: Plan, rule: Any, values: np.
             if records[i] > 0:
                 record = opened(form, records[i], room)
                 copy_row(record, sources[i], values.shape[1])
-                round_weights(form, record)
+                round_weights(form[DTYPE], record, form[DIM])
                 align_record(rule, record, form[DIM])
                 close(form, records[i], room, ids[i], 0)
         task = next_task(crew)

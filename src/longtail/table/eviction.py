@@ -9,7 +9,7 @@ from longtail.kernels.index import ADDRESS, WAITS
 from longtail.kernels.ledger import COUNT_BITS, MOST_COUNT
 from longtail.policies import Expiry, LfuCap, LruCap, SmallWeight
 from longtail.table.allocation import empty_rows
-from longtail.table.tier import LAST, lowest
+from longtail.table.tier import lowest
 from longtail.table.tiers import ANY, everything
 
 if TYPE_CHECKING:
@@ -42,7 +42,9 @@ def hold_cap(store: "Store", cap: LfuCap | LruCap) -> None:
 
 def _expire(store: "Store", steps: int) -> None:
     if (newest := store.step - steps - 1) >= 0:
-        for ids, _ in store.tiers.choose((ANY, upkeep.BY_STEP, newest << COUNT_BITS | MOST_COUNT, LAST)):
+        for ids, _ in store.tiers.choose(
+            (ANY, upkeep.BY_STEP, newest << COUNT_BITS | MOST_COUNT, upkeep.LAST)
+        ):
             store.remove(ids)
     if store.bloom and (periods := (store.step - store.faded_at) // max(steps, 1)):
         store.before_write()

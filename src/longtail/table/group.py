@@ -98,6 +98,9 @@ class Group:
         entries[ledger.KEY, :count] = ids[:count]
         if counts is not None:
             entries[ledger.COUNT, :count] = counts[:count]
+        for table, start, end in zip(self._tables, starts, starts[1:], strict=False):
+            if table.budget:
+                table.writable.tiers.expect(ids[start:end])
         self._run(groups.read_tables, parts, entries, values, kind)
         waits = _NONE_WAIT if counts is None else entries[ledger.RECORD, :count] == ledger.NO_ROW
         return Lent(values, waits), parts
@@ -105,7 +108,14 @@ class Group:
     def _run(
         self, kernel: groups.Kernel, parts: np.ndarray, entries: np.ndarray, values: np.ndarray, *args: object
     ) -> None:
-        handles = np.array([table.writable.handle() for table in self._tables], np.int64)
+        stores = [table.writable for table in self._tables]
+        handles = np.array([store.handle() for store in stores], np.int64)
         width = min(len(handles), 1 + len(values) // _IDS_PER_THREAD)
-        if self._tables:
-            run_tasks(kernel, len(handles), handles, parts, entries, values, *args, width=width)
+        if stores:
+            tiers = max((store.tiers.view for store in stores), key=lambda view: view[1] is not None)
+            form = max(
+                (store.layout for store in stores), key=lambda layout: layout.dtype != "float32"
+            ).fresh()
+            run_tasks(
+                kernel, len(handles), handles, (tiers, form), parts, entries, values, *args, width=width
+            )

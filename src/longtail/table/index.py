@@ -44,7 +44,7 @@ class Index(NamedTuple):
         if len(news) == 2:
             firsts = addresses[oldest], addresses[-1]
             pages.make_resident([first + at for first in firsts for at in range(0, size, HUGE_PAGE)])
-        index = _assemble(segments, addresses, self.view[0], self.view[4])
+        index = _assemble(segments, addresses, self.view[0], bool(self.view[kernels.MARKED]))
         kernels.rehash(index.view, self.addresses[oldest], self.lines)
         return index
 
@@ -58,7 +58,7 @@ class Index(NamedTuple):
         return len(self.segments) * len(self.segments[0])
 
 
-def _bytes_per_line(is_marked: int) -> int:
+def _bytes_per_line(is_marked: bool) -> int:
     return CACHE_LINE + 8 * SLOTS * is_marked
 
 
@@ -67,11 +67,17 @@ def _whole_round(count: int) -> int:
     return 1 << (count.bit_length() - 1)
 
 
-def _assemble(segments: list[np.ndarray], addresses: list[int], salt: int, is_marked: int) -> Index:
+def _assemble(segments: list[np.ndarray], addresses: list[int], salt: int, is_marked: bool) -> Index:
     count, lines = len(segments), len(segments[0]) // _bytes_per_line(is_marked)
     whole = _whole_round(count)
     # Segment i splits into i and i + whole. Until then, both entries of the directory point to it.
     directory = np.array(addresses + addresses[count - whole : whole], np.int64)
-    view = (salt, directory.ctypes.data, len(directory) - 1, (lines - 1) * CACHE_LINE, int(is_marked))
+    view = (
+        salt,
+        directory.ctypes.data,
+        len(directory) - 1,
+        (lines - 1) * CACHE_LINE,
+        1 if is_marked else None,
+    )
     load = _SPLIT_FROM + (_SPLIT_UNTIL - _SPLIT_FROM) * (count - whole + 0.5) / whole
     return Index(segments, addresses, directory, view, load * whole * lines * SLOTS)

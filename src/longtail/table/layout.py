@@ -35,7 +35,7 @@ class Layout:
         self._templates[0, :dim] = self._quantiles[0]
         self._settings: dict[str, Any] = {}
         seed, linear = (seed + 2**63) % 2**64 - 2**63, self.parts.get("linear", slice(0, 0)).start
-        shape = dim, self.width, linear, DTYPES.index(dtype), self.stored_size // FLOAT
+        shape = dim, self.width, linear, DTYPES.index(dtype) or None, self.stored_size // FLOAT
         quantiles = self._quantiles.ctypes.data if len(self._quantiles) > 1 else 0
         self._fresh: Form = (seed, quantiles, self._templates[0].ctypes.data, *shape)
         self._unseen: Form = (seed, 0, self._templates[1].ctypes.data, *shape) if admits else self._fresh

@@ -14,11 +14,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from longtail.table.allocation import Pages
+from longtail.table.allocation import HUGE_PAGE, Pages
 
 _PREFIX, _LOCK = "longtail-spill-", "owner.lock"
 _SMALLEST_FILE = 64 << 20  # Files are sparse and few, as each holds a descriptor open.
-_ZEROS_AT_ONCE = 1 << 20
+_FAULTS_OF_A_COLD_CALL, _CALLS_THAT_ASK = 16, 64
 _everyone: "weakref.WeakSet[Spill]" = weakref.WeakSet()
 
 
@@ -40,7 +40,8 @@ class Spill(Pages):
             weakref.finalize(self, _delete, self._folder, self._held, self._process)
             self._held.enter_context(lock)
         self._file: tuple[IO[bytes], mmap.mmap] | None = None
-        self._used = self.nbytes = 0  # Of the newest file, and of all.
+        self._used = self._claimed = self._total = 0  # The first two are of the newest file.
+        self._faults, self._calls_that_ask = _faults(), 0
         self._dropped: dict[int, list[tuple[mmap.mmap, int]]] = collections.defaultdict(list)
         self._forks: list[_Fork] = []
         _everyone.add(self)
@@ -50,6 +51,14 @@ class Spill(Pages):
         """Whether a process on the other side of a fork maps these files too. Then neither may write."""
         self._forks = [fork for fork in self._forks if fork.is_alive]
         return bool(self._forks) or os.getpid() != self._process
+
+    def is_uncached(self) -> bool:
+        """Whether a call should ask for its pages. That hides its faults, so now and then one does not."""
+        earlier, self._faults = self._faults, _faults()
+        if self._faults - earlier >= _FAULTS_OF_A_COLD_CALL:
+            self._calls_that_ask = _CALLS_THAT_ASK
+        self._calls_that_ask -= 1
+        return self._calls_that_ask >= 0
 
     def zeroed(self, size: int) -> np.ndarray:
         is_reused = bool(self._dropped[size])
@@ -69,16 +78,19 @@ class Spill(Pages):
             return np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8, size)
 
     def _extend(self, size: int) -> tuple[mmap.mmap, int]:
-        size += -size % mmap.PAGESIZE
+        size = _rounded_up(size, mmap.PAGESIZE)
         with self._naming_errors():
             if self._file is None or self._used + size > len(self._file[1]):
-                file = self._held.enter_context((self._folder / f"{self.nbytes}.pages").open("w+b", 0))
-                file.truncate(max(size, 3 * self.nbytes, _SMALLEST_FILE))
-                self._file, self._used = (file, mmap.mmap(file.fileno(), 0)), 0
+                file = self._held.enter_context((self._folder / f"{self._total}.pages").open("w+b", 0))
+                file.truncate(_rounded_up(max(size, 3 * self._total, _SMALLEST_FILE), HUGE_PAGE))
+                self._file, self._used, self._claimed = (file, mmap.mmap(file.fileno(), 0)), 0, 0
                 with contextlib.suppress(AttributeError):  # Reading ahead would only push out what is in use.
                     self._file[1].madvise(mmap.MADV_RANDOM)
-            _claim(self._file[0], self._used, size)
-        self._used, self.nbytes = self._used + size, self.nbytes + size
+            # Linux may then cache and map huge pages, which spares most faults after each write-back.
+            end = _rounded_up(self._used + size, HUGE_PAGE if self._total + size > HUGE_PAGE else 1)
+            _claim(self._file[0], self._claimed, end - self._claimed)
+            self._claimed = end
+        self._used, self._total = self._used + size, self._total + size
         return self._file[1], self._used - size
 
     @contextlib.contextmanager
@@ -90,10 +102,23 @@ class Spill(Pages):
             raise OSError(error.errno, cause, str(self._parent)) from None
 
 
+def _rounded_up(size: int, unit: int) -> int:
+    return size + -size % unit
+
+
+def _faults() -> int:
+    """How often this process has waited for the disk to bring a page."""
+    if os.name != "posix":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_majflt
+
+
 def _claim(file: IO[bytes], start: int, size: int) -> None:
     """Take disk space now. If a write to a mapped page found none, the process would be killed."""
     file.seek(start)
-    zeros = memoryview(bytes(min(size, _ZEROS_AT_ONCE)))
+    zeros = memoryview(bytes(min(size, HUGE_PAGE)))
     while size:
         size -= file.write(zeros[:size])
 

@@ -7,7 +7,7 @@ import numpy as np
 from longtail.errors import LongtailError
 from longtail.kernels import ledger, pooling, raw_ftrl, reading, upkeep, writing
 from longtail.kernels.grouping import CHUNK
-from longtail.kernels.index import ADDRESS, WAITS
+from longtail.kernels.index import ADDRESS, NO_INDEX, WAITS
 from longtail.kernels.records import Form
 from longtail.kernels.threads import run_tasks
 from longtail.policies import BloomFilter, LfuCap, LruCap, Policies
@@ -84,10 +84,12 @@ class Store:
         return records != 0
 
     def read(self, ids: np.ndarray, out: np.ndarray) -> None:
+        self.tiers.expect(ids)
         records, tasks = np.empty(len(ids), np.int64), read_tasks(len(ids), self.dim)
         run_tasks(reading.gather, tasks, self.tiers.view, self.layout.unseen(), ids, records, out)
 
     def read_bags(self, kernel: Any, bags: pooling.Bags, max_norm: float, *arrays: np.ndarray) -> None:
+        self.tiers.expect(bags[0])
         tasks = read_tasks(len(bags[0]) + len(bags[1]), self.dim)
         records, spare = scratch.arrays((np.int64, len(bags[0])), (np.float32, tasks * self.dim))
         source = (self.tiers.view, self.layout.unseen(), records, spare.reshape(tasks, -1))
@@ -159,8 +161,8 @@ class Store:
 
     def handle(self) -> tuple[int, ...]:
         """All that a kernel needs to know of this store, until it next grows."""
-        hot, cold = self.tiers.view
-        return *hot, *cold, *self.layout.fresh(), *self.layout.unseen(), self._ledger_at
+        (hot, cold), forms = self.tiers.view, (*self.layout.fresh(), *self.layout.unseen())
+        return *(each or 0 for each in (*hot, *(cold or NO_INDEX), *forms)), self._ledger_at
 
     def _swap_marks(self, ids: np.ndarray, marks: np.ndarray, writes: bool) -> None:
         (room,) = scratch.arrays((np.int64, 2 * len(ids)))
@@ -171,19 +173,21 @@ class Store:
         self, kind: int, ids: np.ndarray, gradients: writing.Gradients, *, summing: bool
     ) -> tuple[writing.Plan, list[int], np.ndarray]:
         self.before_write()
+        self.tiers.expect(ids)
         n = len(ids)
         chunks = -(-n // CHUNK)
         parts = min(1 << (n * (1 + self.dim // 64) // _IDS_PER_PART).bit_length(), _MOST_PARTS)
+        columns = n + 24  # Padded, or rows could all fall into the same sets of the cache.
         summed = n + parts if summing else 0
         dealt_ids, dealt_positions, entries, work, sums = scratch.arrays(
             (np.int64, n),
             (np.uint32, n),
-            (np.int64, n * ledger.ENTRY_LENGTH),
+            (np.int64, columns * ledger.ENTRY_LENGTH),
             (np.uint32, n * writing.SCRATCH_PER_ID),
             (np.float32, summed * self.dim),
         )
         vectors = np.zeros((parts, ledger.PART_LENGTH), np.int64)
-        plan = (vectors, entries.reshape(ledger.ENTRY_LENGTH, n), sums.reshape(summed, self.dim))
+        plan = (vectors, entries.reshape(ledger.ENTRY_LENGTH, -1), sums.reshape(summed, self.dim))
         starts = np.empty((chunks, parts + 32), np.uint32)  # Padded, so that chunks share no cache line.
         table, dealt = (self.tiers.view, self._ledger_at, kind), (dealt_ids, dealt_positions, starts)
         run_tasks(writing.plan_writes, chunks + parts, *table, ids, gradients, dealt, work, plan, width=parts)

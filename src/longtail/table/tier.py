@@ -8,12 +8,13 @@ import numpy as np
 from longtail.kernels import upkeep
 from longtail.kernels.index import SLOTS
 from longtail.kernels.threads import get_num_threads, run_tasks
+from longtail.kernels.upkeep import LAST
 from longtail.table.allocation import Pages, Records, scratch
 from longtail.table.index import Index
 
 _LINES_PER_TASK = 8192
 _SAMPLE = 32_768
-LAST = 2**63 - 1  # The highest rank, and the highest id.
+_REMOVED_PER_TASK = 4096
 
 Chosen = tuple[np.ndarray, np.ndarray]  # Ids and their ranks.
 
@@ -30,6 +31,14 @@ class Tier:
         """Make the index large enough for ``count`` ids in all."""
         while count > self.index.capacity:
             self.index = self.index.grown(self.pages)
+
+    def remove(self, ledger: int, number: int, ids: np.ndarray) -> int:
+        """``number`` is this tier's. Return how many of the ids had a row here."""
+        (freed,) = scratch.arrays((np.int64, len(ids)))
+        most = min(len(self.index.segments), get_num_threads(), 1 + len(ids) // _REMOVED_PER_TASK)
+        run_tasks(upkeep.remove, 1 << most.bit_length() - 1, self.index.view, ledger, number, ids, freed)
+        self.records.give_back(freed := freed[freed != 0])
+        return len(freed)
 
     def choose(self, test: upkeep.Test, share: float = 1) -> Iterator[Chosen]:
         """The ids that pass a test, among a random ``share`` of all.

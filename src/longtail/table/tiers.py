@@ -11,8 +11,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from longtail.kernels import index as index_kernels
-from longtail.kernels import upkeep
-from longtail.kernels.index import ADDRESS, EPOCHS, NO_INDEX, WAITS
+from longtail.kernels import paging, upkeep
+from longtail.kernels.index import ADDRESS, EPOCHS, MARKED, NO_INDEX, WAITS
 from longtail.kernels.ledger import (
     COUNT_BITS,
     HELD,
@@ -25,7 +25,8 @@ from longtail.kernels.ledger import (
     WISHES,
     cold_rows,
 )
-from longtail.table.allocation import Pages, scratch
+from longtail.kernels.threads import run_tasks
+from longtail.table.allocation import Pages
 from longtail.table.budget import Budget
 from longtail.table.index import MOST_BYTES_PER_MARKED_ID
 from longtail.table.spill import Spill
@@ -36,6 +37,7 @@ ANY = ADDRESS | WAITS
 _NO_ADDRESSES = np.empty(0, np.int64)
 _MOVED_AT_ONCE = 16  # A sixteenth of memory is cleared at a time, as finding the idlest ids reads them all.
 _WISHES_WORTH_A_MOVE = 512
+_IDS_PER_TASK = 4096
 
 
 def everything(bits: int) -> upkeep.Test:
@@ -55,11 +57,11 @@ class Tiers:
 
     @property
     def view(self) -> index_kernels.Tiers:
-        tiers = self.all
-        return tiers[HOT].index.view, tiers[COLD].index.view if len(tiers) > 1 else NO_INDEX
+        hot = self.all[HOT].index.view
+        return hot, self.all[COLD].index.view if len(self.all) > 1 else hot[MARKED] and NO_INDEX
 
     def index_sizes(self) -> list[float]:
-        """These change whenever an index grows. Its view need not: a new directory may get an old address."""
+        """These change whenever an index grows. A view need not: a directory may get an old address."""
         return [tier.index.capacity for tier in self.all]
 
     def held(self, tier: int) -> int:
@@ -107,15 +109,18 @@ class Tiers:
 
     def remove(self, ids: np.ndarray) -> int:
         """Return how many of the ids had a row."""
-        (freed,), rows, left = scratch.arrays((np.int64, len(ids))), 0, len(ids)
+        rows, before = 0, self.held(HOT)
         for number, tier in enumerate(self.all):
-            if not left:  # Spare the disk.
-                break
-            before = self.held(number)
-            count = upkeep.remove(tier.index.view, self._ledger.ctypes.data, number, ids, freed)
-            tier.records.give_back(freed[:count])
-            rows, left = rows + count, left - (before - self.held(number))
+            if before - self.held(HOT) < len(ids):  # Spare the disk.
+                rows += tier.remove(self._ledger.ctypes.data, number, ids)
         return rows
+
+    def expect(self, ids: np.ndarray) -> None:
+        """Before a call on these ids."""
+        pages = self.all[-1].pages
+        if isinstance(pages, Spill) and len(ids) > 1 and pages.is_uncached():
+            room, tasks = np.empty((3, len(ids)), np.int64), 1 + len(ids) // _IDS_PER_TASK
+            run_tasks(paging.ask_for_pages, tasks, self.view, ids, room, self._record_size)
 
     def before_write(self) -> None:
         if len(self.all) == 1:
