@@ -25,10 +25,13 @@ bench: .venv/has-dev .peers/has-peers .peers/has-tfra
 	$(BIN)/python benchmarks/train_deep.py
 	$(BIN)/python benchmarks/ops.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/turnover.py
+	$(BIN)/python benchmarks/disk.py
 	$(BIN)/python benchmarks/startup.py
 ifdef LONGTAIL_DATA
 	$(BIN)/python benchmarks/quality.py
 	$(BIN)/python benchmarks/deep_quality.py
+	$(BIN)/python benchmarks/pruning.py
 endif
 
 $(BIN)/pip:

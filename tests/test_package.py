@@ -60,10 +60,10 @@ def test_the_wheel_runs_the_demo_where_no_cache_can_be_written(tmp_path):
     assert "Compiling" in done.stderr and "best possible AUC" in done.stdout
 
 
-@pytest.mark.parametrize(
-    "page",
-    ["README.md", *(f"docs/{name}.md" for name in ("tables", "ops", "lists", "pytorch", "jax", "models"))],
-)
+PAGES = ("tables", "long-running", "exporting", "checkpoints", "ops", "lists", "pytorch", "jax", "models")
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
 def test_the_python_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     samples, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}

@@ -28,7 +28,7 @@ class CountFilter(Policy):
 
 @dataclass
 class BloomFilter(Policy):
-    """``CountFilter`` with approximate counts, in fixed memory: 12 bytes for each of ``ids`` by default.
+    """``CountFilter`` with approximate counts, in fixed memory: 14 bytes for each of ``ids`` by default.
 
     With that many ids waiting, a count is too high at about ``error_rate``. Then all counts are halved.
     """

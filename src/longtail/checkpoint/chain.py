@@ -16,6 +16,7 @@ from longtail.table.frozen import NUMPY_DTYPES, FrozenStore
 
 _SECTIONS = (*contents.SECTIONS, "zeroed")
 _MOST_DELTAS = 32
+_COMPRESSION = {"waiting": "zstd", "bloom": "zstd"}  # These are mostly small counts.
 
 
 def is_worth_extending(folder: Path, manifest: Manifest) -> bool:
@@ -44,7 +45,7 @@ def write_link(folder: Path, tables: dict[str, Table], parent: str | None) -> Li
             groups.setdefault(str(kind) if section == "rows" else "", {})[name] = table
         for group in groups.values():
             counts: dict[str, int] = {}
-            file = files.write(folder, _counted(group, section, parent, counts))
+            file = files.write(folder, _counted(group, section, parent, counts), _COMPRESSION.get(section))
             for name, count in counts.items():
                 sections.setdefault(name, {})[section] = [file, count]
     return {"parent": parent, "sections": sections}

@@ -61,7 +61,7 @@ def id_at(slot: int) -> Any:
 
 
 @inline
-def line_at(index: Index, segment: int, offset: int) -> int:
+def line_at(index: Index, segment: int, offset: Any) -> int:
     """The first slot of a line, given the offset that it would have without marks."""
     marks = ((offset + CACHE_LINE) >> 1 & -CACHE_LINE) + (~offset >> 6 & _MARKS_FOLLOW)
     return segment + offset + 8 * SLOTS + (marks & -or_zero(index[MARKED]))
@@ -119,26 +119,37 @@ def search(index: Index, key: int) -> tuple[int, Any, int, int]:
 
 
 @inline
+def _ask_for_line(index: Index, places: Any, i: int) -> None:
+    places[i] = line = ints_at(index[1])[places[i] >> 32] + (places[i] & 0xFFFFFFFF)
+    prefetch(line)
+
+
+@inline
 def _find_words(index: Index, ids: int, count: int, words: int, slots: int) -> None:
     """All but ``count`` are addresses of int64 values. With 0 for ``slots``, none are written."""
     found, keys = ints_at(words), ints_at(ids)
-    for i in range(count):
-        found[i] = mix(keys[i] ^ index[0])
-    for i in range(-min(AHEAD, count), count):
-        ahead = i + min(AHEAD, count)
-        if ahead < count:
-            found[ahead] = line = line_at(index, *_place(index, found[ahead]))
-            prefetch(line)
-        if i >= 0:
+    for i in range(count):  # On vector instructions: the segment's number, and the line's place there.
+        code = mix(keys[i] ^ index[0])
+        found[i] = code & index[2] << 32 | line_at(index, 0, code & index[3])
+    overflows, ahead = stack_ints(_AT_ONCE), min(AHEAD, count)
+    for i in range(ahead):
+        _ask_for_line(index, found, i)
+    for start in range(0, count, _AT_ONCE):
+        listed = 0
+        for i in range(start, min(start + _AT_ONCE, count)):
+            if i + ahead < count:
+                _ask_for_line(index, found, i + ahead)
             line = found[i]
             word, slot = _match(index, line, keys[i])
-            goes_on = (word == 0) & (_free_slots(index, line) == 0)
-            found[i] = word - goes_on
+            found[i], overflows[listed] = word, i
             if slots:
                 ints_at(slots)[i] = slot & -np.int64(word != 0)
-            prefetch(line + (CACHE_LINE * goes_on << line - _words(index, line)))
-    for i in range(count):  # By now the line after each full one is here too.
-        if found[i] < 0:
+            listed += (word | _free_slots(index, line)) == 0
+        for j in range(listed):  # Few ids are past their home line, and a branch on it would be mispredicted.
+            segment, offset = _home(index, keys[overflows[j]])
+            prefetch(line_at(index, segment, _after(index, offset)))
+        for j in range(listed):
+            i = overflows[j]
             found[i], slot, _, _ = search(index, keys[i])
             if slots:
                 ints_at(slots)[i] = slot

@@ -5,6 +5,7 @@ import numpy as np
 from longtail.kernels.fresh import write_fresh
 from longtail.kernels.index import Tiers, find_records
 from longtail.kernels.jit import inline, kernel
+from longtail.kernels.lanes import LANES
 from longtail.kernels.memory import CACHE_LINE, address_of, floats_at, ints_at
 from longtail.kernels.records import DIM, QUANTILES, STORED, TEMPLATE, Form, is_packed, unpack
 from longtail.kernels.threads import Crew, first_task, next_task, share
@@ -24,15 +25,10 @@ def find(crew: Crew, tiers: Tiers, ids: np.ndarray, records: np.ndarray) -> None
 
 
 @inline
-def copy_records(
-    forms: tuple[Form, Form], ids: np.ndarray, records: np.ndarray, out: np.ndarray, streaming: bool
+def _copy_each(
+    forms: tuple[Form, Form], ids: np.ndarray, records: np.ndarray, target: int, width: int, streaming: bool
 ) -> None:
-    """Copy each id's weights, or its whole record if ``out`` is that wide.
-
-    A record of 0 gets the initial one of the first form, and one below 0 that of the second.
-    """
-    form, width, target = forms[0], out.shape[1], address_of(out)
-    is_plain = not is_packed(form)
+    form, is_plain = forms[0], not is_packed(forms[0])
     floats = width if is_plain else form[STORED] if width > form[DIM] else (width + 1) // 2
     for i in range(len(records)):
         prefetch_listed(address_of(records), i, len(records), floats)
@@ -43,6 +39,20 @@ def copy_records(
         else:
             unpack(form, target, records[i], width)
         target += width * FLOAT
+
+
+@inline
+def copy_records(
+    forms: tuple[Form, Form], ids: np.ndarray, records: np.ndarray, out: np.ndarray, streaming: bool
+) -> None:
+    """Copy each id's weights, or its whole record if ``out`` is that wide.
+
+    A record of 0 gets the initial one of the first form, and one below 0 that of the second.
+    """
+    if out.shape[1] == LANES:  # The commonest width is worth a copy of the loop with no inner ones.
+        _copy_each(forms, ids, records, address_of(out), LANES, streaming)
+    else:
+        _copy_each(forms, ids, records, address_of(out), out.shape[1], streaming)
 
 
 @inline

@@ -16,7 +16,7 @@ from longtail.table.allocation import empty_rows
 from longtail.table.layout import Layout
 
 if TYPE_CHECKING:
-    from longtail.table.table import Table
+    from longtail.table.described import Described
 
 Columns = dict[str, np.ndarray]
 # In the order in which they are restored. Only a delta has the first.
@@ -45,7 +45,7 @@ def length(piece: Columns) -> int:
     return len(next(iter(piece.values())))
 
 
-def pieces(table: "Table", section: str, since: int | None = None) -> Iterator[Columns]:
+def pieces(table: "Described", section: str, since: int | None = None) -> Iterator[Columns]:
     """A section, or what has changed in it from the epoch ``since`` on. No piece is empty."""
     store = table.writable
     if section == "bloom":
@@ -60,7 +60,8 @@ def pieces(table: "Table", section: str, since: int | None = None) -> Iterator[C
                 continue
             columns = {"id": ids}
             if section == "rows":
-                records = table.read_records(ids)
+                with table.locks.rows:
+                    store.read(ids, records := empty_rows(len(ids), store.layout.width))
                 columns |= {name: records[:, at] for name, at in store.layout.parts.items()}
             if store.policies.counting:
                 marks = store.marks(ids)
@@ -68,11 +69,11 @@ def pieces(table: "Table", section: str, since: int | None = None) -> Iterator[C
             yield columns
 
 
-def everything(table: "Table") -> Iterator[tuple[str, Columns]]:
+def everything(table: "Described") -> Iterator[tuple[str, Columns]]:
     return ((section, columns) for section in SECTIONS for columns in pieces(table, section))
 
 
-def restore(table: "Table", section: str, columns: Columns) -> None:
+def restore(table: "Described", section: str, columns: Columns) -> None:
     """Take in one piece, but for what the table's policies have no use for. Rows may come without slots."""
     with table.locks.changes, table.locks.rows:
         store = table.writable
@@ -97,7 +98,7 @@ def restore(table: "Table", section: str, columns: Columns) -> None:
             store.assign(None if len(parts) > 1 else store.layout.aligning_rule(), ids, records, marks)
 
 
-def _ids(table: "Table", section: str, since: int | None) -> Iterator[np.ndarray]:
+def _ids(table: "Described", section: str, since: int | None) -> Iterator[np.ndarray]:
     store = table.writable
     if section == "removed":
         yield from () if since is None else [store.changes.removed(since)]
@@ -115,7 +116,7 @@ def _ids(table: "Table", section: str, since: int | None) -> Iterator[np.ndarray
         yield np.sort(np.concatenate(found))
 
 
-def _counters(table: "Table", since: int | None) -> Iterator[Columns]:
+def _counters(table: "Described", since: int | None) -> Iterator[Columns]:
     store = table.writable
     for span in store.bloom.spans() if store.bloom else ():
         assert store.bloom

@@ -1,37 +1,26 @@
-"""``Table``: the public face of a store, its optimizer and its initializer."""
+"""``Table``: the calls that users make, with their checks and locks."""
 
-import copy
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from longtail._settings import from_json
 from longtail.errors import LongtailError
-from longtail.initializers import INITIALIZERS, Initializer, TruncatedNormal
 from longtail.kernels import pooling
 from longtail.kernels.ledger import COUNT_BITS, MOST_COUNT
 from longtail.kernels.writing import MAX_GRADIENT_NORM
-from longtail.optimizers import OPTIMIZERS, Adagrad, Optimizer, Sgd
-from longtail.policies import Admission, BloomFilter, Eviction, Expiry, Policies
-from longtail.table import contents
 from longtail.table.allocation import empty_rows
-from longtail.table.arguments import as_bags, as_dtype, as_finite, as_floats, as_ids, as_whole
+from longtail.table.arguments import as_bags, as_finite, as_floats, as_ids, as_whole
 from longtail.table.budget import Budget, Folder, budget_of
+from longtail.table.described import Described
 from longtail.table.eviction import evict
-from longtail.table.frozen import FrozenStore, Sections
-from longtail.table.layout import Layout
-from longtail.table.locks import Locks
-from longtail.table.store import Store
 
 Path = str | os.PathLike[str]
-MOST_DIM = 65_536
 
 
-class Table:
+class Table(Described):
     """A row of ``dim`` weights for every 64-bit id, with no capacity to guess and no collisions.
 
     An unseen id reads its initial row, which depends on ``seed`` and the id alone, and takes no memory
@@ -47,104 +36,6 @@ class Table:
     >>> table.lookup([7, -1, 99]).tolist(), len(table)
     ([[-1.0, 0.0], [0.0, -2.0], [0.0, 0.0]], 2)
     """
-
-    def __init__(
-        self,
-        dim: int,
-        optimizer: Optimizer | None = None,
-        *,
-        initializer: Initializer | None = None,
-        seed: int = 0,
-        admission: Admission | None = None,
-        eviction: Eviction | Sequence[Eviction] | None = None,
-        counting: bool = False,
-        dtype: Any = "float32",
-        memory: int | str | Budget | None = None,
-        spill_dir: Folder = None,
-    ) -> None:
-        dim, seed = as_whole("dim", dim, 1, MOST_DIM), as_whole("seed", seed, -(2**63), 2**64 - 1)
-        self._optimizer = Adagrad() if optimizer is None else optimizer
-        self._initializer = TruncatedNormal() if initializer is None else copy.copy(initializer)
-        if type(self._optimizer) not in OPTIMIZERS:
-            raise TypeError(f"optimizer must be one such as longtail.Ftrl(lr=0.05), got {optimizer!r}.")
-        if type(self._initializer) not in INITIALIZERS:
-            raise TypeError(f"initializer must be one such as longtail.Normal(std=0.1), got {initializer!r}.")
-        self._seed, policies = seed, Policies.checked(admission, eviction, counting)
-        layout = Layout(dim, self._optimizer, self._initializer, seed, as_dtype(dtype), bool(admission))
-        self.budget = budget_of(memory, spill_dir)
-        self.store: Store | FrozenStore = Store(layout, policies, self.budget)
-        self.locks = Locks()
-
-    @property
-    def dim(self) -> int:
-        return self.store.dim
-
-    @property
-    def optimizer(self) -> Optimizer:
-        """The optimizer that was passed in. Its settings may change between steps."""
-        return self._optimizer
-
-    @property
-    def initializer(self) -> Initializer:
-        return copy.copy(self._initializer)
-
-    @property
-    def seed(self) -> int:
-        return self._seed
-
-    @property
-    def dtype(self) -> str:
-        """How weights are stored. They are always read as float32."""
-        return self.store.layout.dtype
-
-    @property
-    def admission(self) -> Admission | None:
-        """Setting this or ``eviction`` copies the table. Ids that had no counts start at 0."""
-        return self.store.policies.admission
-
-    @admission.setter
-    def admission(self, admission: Admission | None) -> None:
-        self.set_policies(admission, self.eviction)
-
-    @property
-    def eviction(self) -> tuple[Eviction, ...]:
-        return self.store.policies.eviction
-
-    @eviction.setter
-    def eviction(self, eviction: Eviction | Sequence[Eviction] | None) -> None:
-        self.set_policies(self.admission, eviction)
-
-    @property
-    def memory(self) -> int | None:
-        """The budget in bytes, if there is one."""
-        return self.budget.total if self.budget else None
-
-    @property
-    def is_read_only(self) -> bool:
-        """Whether this is an export."""
-        return isinstance(self.store, FrozenStore)
-
-    @property
-    def waiting(self) -> int:
-        """How many ids have an exact count, but no row yet."""
-        return self.store.waiting
-
-    @property
-    def step(self) -> int:
-        """How many optimizer steps the table has taken."""
-        return self.store.step
-
-    @property
-    def nbytes(self) -> int:
-        """Memory taken by the rows, their optimizer state, the index and a filter. Disk is left out."""
-        return self.store.nbytes
-
-    def __len__(self) -> int:
-        with self.locks.rows:
-            return len(self.store)
-
-    def __repr__(self) -> str:
-        return f"Table(dim={self.dim}, optimizer={self.optimizer}, {len(self):,} ids, step {self.step:,})"
 
     def lookup(self, ids: ArrayLike) -> np.ndarray:
         """A copy of each id's row, in shape ``ids.shape + (dim,)``. Never changes the table."""
@@ -322,89 +213,7 @@ class Table:
 
         write_vectors([({}, self)], path)
 
-    # What follows serves checkpoints, models and adapters. A record is the weights, then each slot.
-
-    @property
-    def writable(self) -> Store:
-        if isinstance(self.store, FrozenStore):
-            raise LongtailError(
-                "This table is an export: it is read-only, and has no optimizer state or counts. "
-                "Load the checkpoint that it was made from."
-            )
-        return self.store
-
-    def describe(self) -> dict[str, Any]:
-        """Everything but the ``contents``, as JSON."""
-        return {
-            "dim": self.dim,
-            "optimizer": self._optimizer.to_json(),
-            "initializer": self._initializer.to_json(),
-            "seed": self._seed,
-            "dtype": self.dtype,
-            **self.store.policies.to_json(),
-            "step": self.step,
-            "size": len(self),
-            "waiting": self.waiting,
-            "faded_at": self.store.faded_at,
-        }
-
-    @staticmethod
-    def from_description(
-        saved: dict[str, Any], optimizer: Optimizer | None = None, budget: Budget | None = None
-    ) -> "Table":
-        """An empty table, for the contents of the one described."""
-        saved = contents.FORMAT_1 | saved
-        table = Table(
-            saved["dim"],
-            optimizer or from_json(OPTIMIZERS, saved["optimizer"]),
-            initializer=from_json(INITIALIZERS, saved["initializer"]),
-            seed=saved["seed"],
-            dtype=saved["dtype"],
-            memory=budget,
-            **Policies.from_json(saved)._asdict(),
-        )
-        table.writable.step, table.writable.faded_at = saved["step"], saved["faded_at"]
-        table.writable.tiers.expected = saved["size"] + saved["waiting"]
-        return table
-
-    @staticmethod
-    def frozen(saved: dict[str, Any], sections: Sections) -> "Table":
-        """A read-only table, on these very arrays."""
-        table = Table.from_description(saved | {"dtype": "float32", "admission": None})
-        policies = Policies.from_json(saved)
-        layout = Layout(
-            table.dim, Sgd(), table._initializer, table.seed, saved["dtype"], bool(policies.admission)
-        )
-        table.store = FrozenStore(layout, policies, saved["step"], sections)
-        return table
-
-    def filled(self, sections: Iterable[tuple[str, contents.Columns]]) -> "Table":
-        for section, columns in sections:
-            contents.restore(self, section, columns)
-        return self
-
-    def successor(
-        self, saved: dict[str, Any], sections: Iterable[tuple[str, contents.Columns]], policies: Policies
-    ) -> "Table":
-        """Saved contents under other ``policies``, and this table's optimizer, dtype and budget."""
-        old = Policies.from_json(saved)
-        policies = policies._replace(counting=policies.counting or old.counting)
-        filters = {
-            each and (each.ids, each.error_rate) for p in (old, policies) for each in [p.of_kind(BloomFilter)]
-        }
-        changed = {"dtype": self.dtype, **policies.to_json()}
-        if old.of_kind(Expiry) != policies.of_kind(Expiry):
-            changed["faded_at"] = saved["step"]
-        table = Table.from_description(saved | changed, self._optimizer, self.budget)
-        table.filled(each for each in sections if len(filters) == 1 or each[0] != "bloom")
-        table.writable.after_write()
-        return table
-
-    def set_policies(self, admission: Any, eviction: Any) -> None:
-        with self.locks.changes:
-            policies = Policies.checked(admission, eviction, self.writable.policies.counting)
-            if policies != self.store.policies:
-                self.take_over(self.successor(self.describe(), contents.everything(self), policies))
+    # What follows serves models and adapters. A record is the weights, then each slot.
 
     def read_records(self, ids: np.ndarray) -> np.ndarray:
         return self._read(ids, self.store.layout.width)
@@ -425,20 +234,6 @@ class Table:
             store = self.writable
             if not store.update(self._optimizer.rule(store.step + 1), ids, grads, shares, repeats):
                 raise unsafe_gradients(grads)
-
-    def take_over(self, other: "Table") -> None:
-        """Become ``other``, which is not used again."""
-        with self.locks.changes, self.locks.rows:
-            if isinstance(self.store, Store) and isinstance(other.store, Store):
-                other.store.changes.inherit(self.store.changes)
-            self.store, self._initializer, self._seed = other.store, other._initializer, other._seed
-            self._optimizer = other._optimizer
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        with self.locks.changes:
-            if isinstance(self.store, FrozenStore):
-                return Table.frozen, (self.describe(), self.store.sections)
-            return _rebuild, (self.describe(), list(contents.everything(self)))
 
     def _marks(self, ids: ArrayLike) -> np.ndarray:
         keys = as_ids(ids)
@@ -473,7 +268,3 @@ def unsafe_gradients(grads: np.ndarray) -> ValueError:
         f"grads must be finite, and each id's sum below {MAX_GRADIENT_NORM:g} in norm, got "
         f"{np.abs(grads).max():g}. The table is unchanged. Lower the learning rate or clip the gradients."
     )
-
-
-def _rebuild(description: dict[str, Any], sections: Iterable[tuple[str, contents.Columns]]) -> Table:
-    return Table.from_description(description).filled(sections)
