@@ -192,4 +192,4 @@ def test_checkpoints_of_format_1_still_open(cli, refused, tmp_path):
     assert "Resuming" in cli("train saved/rows.csv --out saved/model --resume").err
     with pytest.raises(lt.CheckpointError, match="holds a saved model"):
         table.save(saved / "model")
-    assert "holds a saved table" in refused("inspect saved/table")
+    assert "holds a saved table" in refused("predict saved/table saved/rows.csv")

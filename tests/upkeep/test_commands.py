@@ -115,25 +115,26 @@ def test_neither_disk_nor_publishing_nor_a_stop_changes_the_model(cli, interrupt
 
 def test_a_follower_keeps_up_with_the_trainer_and_a_crash_repeats_no_row(cli, log, monkeypatch):
     cli("train log.csv --categorical user --out plain")
-    followed, lengths, real = [], [], Keeper.between_blocks
+    followers, lengths, real = [], [], Keeper.between_blocks
 
     def between_blocks(keeper, progress):
         real(keeper, progress)
-        folder = Path("model")
-        followed.append(
-            checkpoint.refresh(followed[-1], folder) if followed else checkpoint.load(folder, "model")
-        )
-        assert followed[-1].details["rows_seen"] == progress.row
-        for name, table in progress.trained.model.tables.items():
-            assert contents(followed[-1].tables[name]) == contents(table)
-        lengths.append(len(folders.read_manifest(folder)["chain"]))
-        if len(followed) == 5:
-            shutil.copytree(folder, "crashed")
+        followers[:] = followers or [lt.Table.load("model", column=name) for name in ("user", "site")]
+        for follower, name in zip(followers, ("user", "site"), strict=True):
+            store = follower.store
+            assert follower.refresh("model", column=name) == bool(lengths)
+            assert contents(follower) == contents(progress.trained.model.tables[f"values:{[name]}"])
+        lengths.append(len(folders.read_manifest(Path("model"))["chain"]))
+        assert (follower.store is store) == (lengths[-1] > 1 or len(lengths) == 1)  # By deltas, if it can.
+        if len(lengths) == 5:
+            shutil.copytree("model", "crashed")
 
     with monkeypatch.context() as patch:
         patch.setattr(Keeper, "between_blocks", between_blocks)
         cli("train log.csv --categorical user --publish-every 0")
     assert max(lengths) > 2
+    followers[0].refresh("model", column="site")
+    assert len(followers[0]) == 5
     assert cli("evaluate crashed small.csv --json").json["auc"] > 0.6
     assert "after 5120 rows" in cli("train log.csv --out crashed --resume").err
     assert model_contents("crashed") == model_contents("plain")
@@ -172,6 +173,10 @@ def test_vectors_leave_as_parquet_and_come_back_as_embeddings(cli, refused, log)
         table = tables_of(file)[f"embedded {USERS}"]
         table.update([10**7], np.zeros((1, 4)))  # FTRL rebuilds the row from its slots.
         assert table.lookup(10**7) == pytest.approx([1, -1, 2, -2]) != table.lookup(1)
+    assert cli("inspect given --json").json["size"] == 2 and "Adagrad(lr=0.05" in cli("inspect given").out
+    cli(f"train small.csv --categorical user {DEEP} --embeddings user=model --lr 0 --out warm")
+    late, old = log["user"][-50:], lt.Table.load("model", column="user")
+    assert np.array_equal(lt.Table.load("warm", column="user").lookup(late), old.lookup(late))
     assert "--dim 4" in refused("train log.csv --model fm --embeddings user=given --out other")
     assert "no embeddings" in refused("train log.csv --embeddings user=given --out other")
 
@@ -183,6 +188,8 @@ def test_vectors_leave_as_parquet_and_come_back_as_embeddings(cli, refused, log)
         ("--cap-by lru", "--max-keys"),
         ("--max-keys 5 --cap-by fifo", "lfu, lru"),
         ("--expiry -1", "from 0"),
+        ("--min-count 2 --bloom 100000 --memory 2MB --spill-dir spill", "Bloom filters would take"),
+        ("--publish-every nan", "seconds"),
         ("--dtype float16", "deep models"),
         ("--memory 1GB", "spill"),
         ("--memory lots --spill-dir spill", "2GB"),

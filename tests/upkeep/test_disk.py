@@ -3,6 +3,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import threading
 
 import numpy as np
 import pytest
@@ -101,12 +102,8 @@ def test_a_forked_child_has_a_copy_of_its_own(tmp_path):
 def test_a_full_disk_refuses_the_step_and_loses_nothing(tmp_path, monkeypatch):
     table, plain = worked(lt.Table(8, memory="200KB", spill_dir=tmp_path / "spill")), worked(lt.Table(8))
     table.save(tmp_path / "saved")
-
-    def claim(*arguments):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
     with monkeypatch.context() as patch:
-        patch.setattr(spill, "_claim", claim)
+        without_disk_space(patch)
         with pytest.raises(OSError, match=r"No space.*unchanged.*spill"):
             table.update(np.arange(500_000), np.ones((500_000, 8)))
     assert contents(table) == contents(plain) == contents(lt.Table.load(tmp_path / "saved"))
@@ -119,3 +116,63 @@ def test_the_budget_is_not_saved_and_is_shared_fairly(tmp_path):
     loaded = lt.Table.load(tmp_path / "saved", memory="0.1MB", spill_dir=tmp_path)
     assert loaded.nbytes <= loaded.memory == 100_000
     assert Budget(100, tmp_path).fair_shares([500, 10, 60]) == [45, 10, 45]
+
+
+def without_disk_space(monkeypatch):
+    def claim(file, start, size):
+        if size:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(spill, "_claim", claim)
+
+
+def test_a_table_can_be_saved_elsewhere_when_its_disk_is_full(tmp_path, monkeypatch):
+    table = lt.Table(1, memory=0, spill_dir=tmp_path / "spill")
+    table.assign(np.arange(200_000), np.ones((200_000, 1)))
+    without_disk_space(monkeypatch)
+    table.save(tmp_path / "saved")
+    assert len(lt.Table.load(tmp_path / "saved")) == 200_000
+
+
+def test_a_follower_on_a_full_disk_stays_as_it_was(tmp_path, monkeypatch):
+    table = worked(lt.Table(8))
+    table.save(tmp_path / "saved")
+    follower = lt.Table.load(tmp_path / "saved", memory=0, spill_dir=tmp_path)
+    before = contents(follower)
+    table.remove(table.ids()[:10])
+    table.assign(np.arange(10**6, 10**6 + 300_000), np.ones((300_000, 8)))
+    table.save(tmp_path / "saved", incremental=True)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        without_disk_space(patch)
+        follower.refresh(tmp_path / "saved")
+    assert contents(follower) == before
+    assert follower.refresh(tmp_path / "saved") and len(follower) == len(table)
+
+
+def test_a_table_that_is_replaced_keeps_its_memory_and_its_optimizer(tmp_path):
+    optimizer = lt.Adagrad(0.3)
+    table = worked(lt.Table(2, optimizer, memory="2MB", spill_dir=tmp_path))
+    worked(lt.Table(2, lt.Adagrad(0.1)), 1).save(tmp_path / "saved")
+    for replace in (
+        lambda: setattr(table, "eviction", lt.Expiry(9)),
+        lambda: table.refresh(tmp_path / "saved"),
+    ):
+        replace()
+        assert table.store.tiers.held(0) == 2_000_000 // table.store.tiers.bytes_per_id
+    assert table.optimizer is optimizer and optimizer.lr == 0.1
+    assert contents(worked(table, 2)) == contents(worked(lt.Table.load(tmp_path / "saved"), 2))
+    with pytest.raises(lt.CheckpointError, match="dim 2 and Adagrad"):
+        lt.Table(3).refresh(tmp_path / "saved")
+
+
+def test_forks_beside_a_thread_that_writes(tmp_path):
+    table, plain = lt.Table(2, memory=0, spill_dir=tmp_path), lt.Table(2)
+    writer = threading.Thread(target=train_steps, args=[table, 0, 1000], daemon=True)
+    writer.start()
+    while writer.is_alive():
+        child = FORK.Process(target=train_steps, args=[table, 1, 1])
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+    other = worked(lt.Table(2, memory=0, spill_dir=tmp_path))  # It must not delete the first one's files.
+    assert len(other) and contents(worked(table)) == contents(worked(train_steps(plain, 0, 1000)))

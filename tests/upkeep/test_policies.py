@@ -151,6 +151,8 @@ def test_policies_can_be_replaced(tmp_path):
     assert (table.counts(1000), table.evict(), len(table)) == (3, len(before[0]), 0)
     table.save(tmp_path, incremental=True)
     assert contents(lt.Table.load(tmp_path)) == contents(table)
+    table.admission = None
+    assert table.waiting == 0
     with pytest.raises(AttributeError, match=r"table\.eviction"):
         table.eviction[0].steps = 5
 

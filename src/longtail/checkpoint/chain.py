@@ -52,12 +52,12 @@ def write_link(folder: Path, tables: dict[str, Table], parent: str | None) -> Li
 
 
 def read_link(
-    link: Link, names: list[str], opened: dict[str, BinaryIO], *, mapped: bool = False
+    link: Link, manifest: Manifest, opened: dict[str, BinaryIO], *, mapped: bool = False
 ) -> Iterator[tuple[str, str, Columns]]:
-    """Each piece, after the names of its table and its section. ``names`` are in the manifest's order."""
+    """Each piece, after the names of its table and its section."""
     for section in _SECTIONS:
         readers: dict[str, Iterator[Columns]] = {}
-        for name in names:
+        for name in (saved["name"] for saved in manifest["tables"]):
             file, count = link["sections"].get(name, {}).get(section, ("", 0))
             while count > 0:
                 if file not in readers:
@@ -65,6 +65,11 @@ def read_link(
                 piece = next(readers[file])
                 count -= contents.length(piece)
                 yield name, section, piece
+
+
+def ids_written(links: list[Link], name: str) -> int:
+    sections = (link["sections"].get(name, {}) for link in links)
+    return sum(own[section][1] for own in sections for section in ("rows", "waiting") if section in own)
 
 
 def _counted(

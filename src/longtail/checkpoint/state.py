@@ -1,5 +1,6 @@
 """Tables and what goes with them, to and from a checkpoint, a few megabytes at a time."""
 
+import collections
 import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from longtail.checkpoint.folder import Link, Manifest
 from longtail.errors import CheckpointError
 from longtail.optimizers import OPTIMIZERS
 from longtail.table import Table, contents
+from longtail.table.bloom import check_filters_fit
 from longtail.table.budget import Budget
 from longtail.table.frozen import Sections, freeze, frozen_dtype
 from longtail.table.locks import holding
@@ -78,37 +80,36 @@ def export(state: State, folder: Path, int8: Collection[str]) -> None:
         save(dataclasses.replace(state, kind=kind, tables=tables), folder)
 
 
-def load(folder: Path, kind: str, budget: Budget | None = None) -> State:
-    """A checkpoint of this kind, or an export of one, whose tables are mapped."""
+def load(folder: Path, kind: str, budget: Budget | None = None, only: Collection[str] | None = None) -> State:
+    """A checkpoint of this kind, or an export of one, whose tables are mapped. ``only`` names some tables."""
     with folders.reading(folder, lambda manifest: manifest["files"]) as (manifest, files):
         if manifest["kind"].removeprefix(EXPORTED) != kind:
             raise CheckpointError(f"{folder} holds {named(manifest['kind'])}, not a {kind}.")
-        described = {saved["name"]: saved for saved in manifest["tables"]}
+        described = {
+            each["name"]: each for each in manifest["tables"] if only is None or each["name"] in only
+        }
         if manifest["kind"] != kind:
-            sections: dict[str, Sections] = {name: {} for name in described}
-            for name, section, piece in chain.read_link(
-                manifest["chain"][0], [*described], files, mapped=True
-            ):
+            sections: dict[str, Sections] = collections.defaultdict(dict)
+            for name, section, piece in chain.read_link(manifest["chain"][0], manifest, files, mapped=True):
                 sections[name][section] = piece
             tables = {name: Table.frozen(saved, sections[name]) for name, saved in described.items()}
         else:
             tables = {name: Table.from_description(saved, budget=budget) for name, saved in described.items()}
             if budget:
-                tiers = [table.writable.tiers for table in tables.values()]
-                shares = budget.fair_shares([each.expected * each.bytes_per_id for each in tiers])
-                for each, share in zip(tiers, shares, strict=True):
-                    each.claim(share)
-            _apply(manifest["chain"], tables, files)
+                _share_out(budget, list(tables.values()))
+            _apply(manifest["chain"], manifest, tables, files)
         return _state(folder, manifest, tables, files)
 
 
-def refresh(state: State, folder: Path, budget: Budget | None = None) -> State | None:
-    """The checkpoint that the folder now holds, or None if that is ``state``.
+def catch_up(state: State, folder: Path) -> State | None:
+    """Apply the folder's new deltas to ``state``'s tables, whose readers see all of them or none.
 
-    If new deltas are enough, they go into ``state``'s own tables, whose readers see all of them or none.
+    Return ``state`` itself if there is nothing new, and None if only a ``load`` would do.
     """
-    with holding([table.locks for table in state.tables.values()], rows=False):
-        versions = {table.store.equal_to for table in state.tables.values()}
+    locks = [table.locks for table in state.tables.values()]
+    with holding(locks, rows=False):
+        equals = [(table.store.equal_to, name) for name, table in state.tables.items()]
+        versions = {equal[0] if equal and equal[1] == name else None for equal, name in equals}
         version = versions.pop() if len(versions) == 1 else None
 
         def news(manifest: Manifest) -> list[Link]:
@@ -116,22 +117,29 @@ def refresh(state: State, folder: Path, budget: Budget | None = None) -> State |
             return manifest["chain"][parents.index(version) :] if version and version in parents else []
 
         def needed(manifest: Manifest) -> list[str]:
-            return (
-                [*folders.files_of(news(manifest)), *manifest["vectors"].values()] if news(manifest) else []
-            )
+            links = news(manifest)
+            return [*folders.files_of(links), *manifest["vectors"].values()] if links else []
 
         with folders.reading(folder, needed) as (manifest, files):
-            if manifest["id"] == version:
-                return None
-            if links := news(manifest):
-                with holding([table.locks for table in state.tables.values()]):
-                    _apply(links, state.tables, files)
-                    for saved in manifest["tables"]:
-                        table = state.tables[saved["name"]]
-                        table.writable.step, table.writable.faded_at = saved["step"], saved["faded_at"]
-                        vars(table.optimizer).update(vars(from_json(OPTIMIZERS, saved["optimizer"])))
-                return _state(folder, manifest, state.tables, files)
-    return load(folder, state.kind.removeprefix(EXPORTED), budget)
+            if not (links := news(manifest)):
+                return state if manifest["id"] == version else None
+            with holding(locks):
+                for name, table in state.tables.items():
+                    table.writable.tiers.secure(chain.ids_written(links, name))
+                _apply(links, manifest, state.tables, files)
+                for saved in (each for each in manifest["tables"] if each["name"] in state.tables):
+                    table = state.tables[saved["name"]]
+                    table.writable.step, table.writable.faded_at = saved["step"], saved["faded_at"]
+                    vars(table.optimizer).update(vars(from_json(OPTIMIZERS, saved["optimizer"])))
+            return _state(folder, manifest, state.tables, files)
+
+
+def _share_out(budget: Budget, tables: list[Table]) -> None:
+    check_filters_fit((table.admission for table in tables), budget)
+    tiers = [table.writable.tiers for table in tables]
+    shares = budget.fair_shares([each.expected * each.bytes_per_id for each in tiers])
+    for each, share in zip(tiers, shares, strict=True):
+        each.claim(share)
 
 
 def _extensible(state: State, folder: Path) -> Manifest | None:
@@ -145,10 +153,13 @@ def _extensible(state: State, folder: Path) -> Manifest | None:
     return manifest if is_same and chain.is_worth_extending(folder, manifest) else None
 
 
-def _apply(links: list[Link], tables: dict[str, Table], files: dict[str, BinaryIO]) -> None:
+def _apply(
+    links: list[Link], manifest: Manifest, tables: dict[str, Table], files: dict[str, BinaryIO]
+) -> None:
     for link in links:
-        for name, section, piece in chain.read_link(link, list(tables), files):
-            contents.restore(tables[name], section, piece)
+        for name, section, piece in chain.read_link(link, manifest, files):
+            if name in tables:
+                contents.restore(tables[name], section, piece)
 
 
 def _state(folder: Path, manifest: Manifest, tables: dict[str, Table], files: dict[str, BinaryIO]) -> State:
@@ -159,8 +170,8 @@ def _state(folder: Path, manifest: Manifest, tables: dict[str, Table], files: di
 
 def _note_version(tables: dict[str, Table], folder: Path, version: str) -> None:
     place = str(folder.resolve())
-    for table in tables.values():
-        table.store.note_version(place, version)
+    for name, table in tables.items():
+        table.store.note_version(place, version, name)
 
 
 def named(kind: str) -> str:

@@ -35,16 +35,39 @@ def save(table: Table, path: str | os.PathLike[str], incremental: bool) -> None:
         states.save(_state_of(table), folder, incremental=incremental)
 
 
-def load(path: str | os.PathLike[str], budget: Budget | None) -> Table:
-    return states.load(Path(path), _KIND, budget).tables[_NAME]
+def load(path: str | os.PathLike[str], column: str | None, budget: Budget | None) -> Table:
+    kind, name = _chosen(Path(path), column)
+    return states.load(Path(path), kind, budget, [name]).tables[name]
 
 
-def refresh(table: Table, path: str | os.PathLike[str]) -> bool:
+def refresh(table: Table, path: str | os.PathLike[str], column: str | None) -> bool:
+    kind, name = _chosen(Path(path), column)
+    old = states.State(kind, {name: table})
     with table.locks.changes:
-        new = states.refresh(_state_of(table), Path(path), table.budget)
-        if new and new.tables[_NAME] is not table:
-            table.take_over(new.tables[_NAME])
-    return new is not None
+        if new := states.catch_up(old, Path(path)):
+            return new is not old
+        loaded = load(path, column, table.budget)
+        shapes = [f"dim {each.dim} and {type(each.optimizer).__name__}" for each in (loaded, table)]
+        if shapes[0] != shapes[1]:
+            raise CheckpointError(f"{path} has {shapes[0]}, and this table {shapes[1]}. Load it afresh.")
+        table.take_over(loaded)
+    return True
+
+
+def _chosen(folder: Path, column: str | None) -> tuple[str, str]:
+    """The kind of checkpoint and the table's name. Of a model, a column's embeddings or else its weights."""
+    manifest = folders.read_manifest(folder)
+    if column is None and manifest["kind"].endswith("model"):
+        raise CheckpointError(
+            f"{folder} holds {states.named(manifest['kind'])}. Name a column, to get its table."
+        )
+    if column is None:
+        return _KIND, _NAME
+    names = {saved["name"] for saved in manifest["tables"]}
+    for name in (f"{part}{role}:{[column]}" for part in ("embedded ", "") for role in ("values", "list")):
+        if name in names:
+            return "model", name
+    raise CheckpointError(f"{folder} holds no table for the ids of a column {column!r}.")
 
 
 def export(table: Table, path: str | os.PathLike[str], int8: bool) -> None:

@@ -1,5 +1,6 @@
 """The ``longtail`` command."""
 
+import contextlib
 import gc
 import os
 import sys
@@ -13,6 +14,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Unused here, and its threads spin at start-up.
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Or it would claim the memory of a GPU that goes unused.
     gc.set_threshold(200_000)  # Collecting among the imports would take a tenth of a second.
+    _allow_many_files()
     try:
         app(prog_name="longtail")
     except (LongtailError, OSError, MemoryError) as error:
@@ -20,6 +22,15 @@ def main() -> None:
         sys.exit(1)
     finally:
         gc.freeze()  # And as long again at exit.
+
+
+def _allow_many_files() -> None:
+    """Each table that spills holds one open, and a model may have thousands."""
+    with contextlib.suppress(ImportError, ValueError):
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _cause(error: Exception) -> str:

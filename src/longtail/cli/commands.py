@@ -76,7 +76,7 @@ def app() -> None:
 @click.option("--cap-by", metavar="NAME", help="Which go then: lfu, the rarest (the default), or lru.")
 @click.option("--dtype", metavar="NAME", help="Of embeddings: float32 (the default), bfloat16 or float16.")
 @pair_option(
-    "--embeddings", "embeddings", "=", "COLUMN=FOLDER", "Start from a saved table's rows. Repeatable."
+    "--embeddings", "embeddings", "=", "COLUMN=FOLDER", "Start from a saved table or model. Repeatable."
 )
 @options.spilling
 @click.option("--resume", is_flag=True, help="Go on from the model or the unfinished run in --out.")
@@ -221,12 +221,14 @@ def predict(
 @options.spilling
 @options.json_flag
 def inspect(model: Path, top: int, memory: str | None, spill_dir: Path | None, as_json: bool) -> None:
-    """Show a model's schema, settings, size and strongest weights."""
+    """Show a model's schema, settings, size and strongest weights; or a saved table's settings and size."""
     from longtail.cli.reporter import reporting
     from longtail.table.budget import budget_of
-    from longtail.training.summary import summarize
+    from longtail.training.summary import describe_table, summarize
     from longtail.training.trained import Trained
 
+    if table := describe_table(model):
+        return _show_result(f"The table in {model}", table, as_json)
     with reporting(bar=False):
         summary = summarize(Trained.load(model, None, budget_of(memory, spill_dir), runs=False), top)
     if as_json:

@@ -27,6 +27,9 @@ def show_json(value: Any) -> None:
 def cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
+    if isinstance(value, dict) and "kind" in value:
+        settings = (f"{name}={cell(own)}" for name, own in value.items() if name != "kind")
+        return f"{value['kind']}({', '.join(settings)})"
     if isinstance(value, list):
         return ", ".join(map(cell, value))
     return "undefined" if value is None else f"{value:,}" if isinstance(value, int) else str(value)

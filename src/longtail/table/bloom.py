@@ -1,14 +1,18 @@
 """The counters of a ``BloomFilter``: how many there are, and how they fade."""
 
+import functools
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
+from longtail.errors import LongtailError
 from longtail.kernels.bloom import COUNTERS_PER_ID
 from longtail.kernels.ledger import BLOOM, BLOOM_EPOCHS, BLOOM_FILLED, BLOOM_LINES, EPOCH
 from longtail.kernels.memory import CACHE_LINE
-from longtail.policies import BloomFilter
+from longtail.policies import Admission, BloomFilter
 from longtail.table.allocation import zeroed_pages
+from longtail.table.budget import Budget
 
 _LINES_AT_ONCE = 16_384
 _CHOICES = CACHE_LINE // COUNTERS_PER_ID  # For each of an id's counters.
@@ -22,11 +26,29 @@ def _error_rate(load: float) -> float:
     )
 
 
+@functools.cache
+def _load(error_rate: float) -> float:
+    """Ids to a line, in coarse steps, so that every machine finds the same. Saved filters depend on it."""
+    return next(step / 8 for step in range(200, 0, -1) if _error_rate(step / 8) <= error_rate)
+
+
+def _lines(policy: BloomFilter) -> int:
+    return math.ceil(policy.ids / _load(policy.error_rate))
+
+
+def check_filters_fit(admissions: Iterable[Admission | None], budget: Budget | None) -> None:
+    """Filters never spill."""
+    size = sum(_lines(each) * (CACHE_LINE + 2) for each in admissions if isinstance(each, BloomFilter))
+    if budget and size > budget.total:
+        raise LongtailError(
+            f"Bloom filters would take {size:,} bytes, and the memory is {budget.total:,}. "
+            "Give them fewer ids, or give more memory."
+        )
+
+
 class Bloom:
     def __init__(self, policy: BloomFilter, ledger: np.ndarray) -> None:
-        # Ids to a line, in coarse steps, so that every machine finds the same. Saved filters depend on it.
-        load = next(step / 8 for step in range(200, 0, -1) if _error_rate(step / 8) <= policy.error_rate)
-        count = math.ceil(policy.ids / load)
+        load, count = _load(policy.error_rate), _lines(policy)
         self.lines = zeroed_pages(count * CACHE_LINE).reshape(count, CACHE_LINE)
         self.epochs = np.zeros(count, np.uint16)  # Of each line's last change.
         self._most_filled = math.ceil(self.lines.size * -math.expm1(-load / _CHOICES))

@@ -19,6 +19,8 @@ class Budget:
     def __init__(self, memory: int | str, spill_dir: str | os.PathLike[str]) -> None:
         self.total = self._left = _bytes_in(memory)
         self.folder, self._lock = Path(spill_dir).absolute(), threading.RLock()
+        if self.folder.is_file():
+            raise LongtailError(f"{spill_dir} is a file, and rows can spill only into a folder.")
         self.folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=self.folder).close()  # Fail now, and not once memory is full.
 
@@ -46,13 +48,14 @@ def budget_of(memory: "int | str | Budget | None", spill_dir: Folder) -> Budget 
         return memory
     if memory is None or spill_dir is None:
         raise LongtailError(
-            "memory and spill_dir go together: rows beyond that much memory are kept in that folder."
+            "memory and spill_dir (--memory and --spill-dir) go together: "
+            "rows beyond that much memory are kept in that folder."
         )
     return Budget(memory, spill_dir)
 
 
 def _bytes_in(memory: int | str) -> int:
-    if isinstance(memory, int | np.integer) and not isinstance(memory, bool) and memory >= 0:
+    if isinstance(memory, int | float | np.integer) and not isinstance(memory, bool) and 0 <= memory < 2**63:
         return int(memory)
     pattern = r"\s*(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*"
     if not (isinstance(memory, str) and (found := re.fullmatch(pattern, memory, re.IGNORECASE))):

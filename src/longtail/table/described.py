@@ -191,7 +191,8 @@ class Described:
         if old.of_kind(Expiry) != policies.of_kind(Expiry):
             changed["faded_at"] = saved["step"]
         table = self.from_description(saved | changed, self._optimizer, self.budget)
-        table.filled(each for each in sections if len(filters) == 1 or each[0] != "bloom")
+        useless = {"bloom": len(filters) > 1, "waiting": bool(old.admission and not policies.admission)}
+        table.filled(each for each in sections if not useless.get(each[0]))
         table.writable.after_write()
         return table
 
@@ -202,12 +203,16 @@ class Described:
                 self.take_over(self.successor(self.describe(), contents.everything(self), policies))
 
     def take_over(self, other: "Described") -> None:
-        """Become ``other``, which is not used again."""
+        """Become ``other``, which has the same dim and kind of optimizer, and is not used again."""
         with self.locks.changes, self.locks.rows:
             if isinstance(self.store, Store) and isinstance(other.store, Store):
                 other.store.changes.inherit(self.store.changes)
+            vars(self._optimizer).update(vars(other._optimizer))  # Callers may hold on to ours.
+            if isinstance(other.store, Store):
+                other.store.layout.optimizer = self._optimizer
             self.store, self._initializer, self._seed = other.store, other._initializer, other._seed
-            self._optimizer = other._optimizer
+            if isinstance(self.store, Store):  # Until now the old store held the budget.
+                self.store.tiers.fill_memory()
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self.locks.changes:

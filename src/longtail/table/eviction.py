@@ -10,7 +10,7 @@ from longtail.kernels.ledger import COUNT_BITS, MOST_COUNT
 from longtail.policies import Expiry, LfuCap, LruCap, SmallWeight
 from longtail.table.allocation import empty_rows
 from longtail.table.tier import lowest
-from longtail.table.tiers import ANY, everything
+from longtail.table.tiers import ANY, all_with
 
 if TYPE_CHECKING:
     from longtail.table.store import Store
@@ -53,7 +53,7 @@ def _expire(store: "Store", steps: int) -> None:
 
 
 def _drop_small_rows(store: "Store", threshold: float) -> None:
-    for ids, _ in store.tiers.choose(everything(ADDRESS)):
+    for ids, _ in store.tiers.choose(all_with(ADDRESS)):
         for piece in store.layout.pieces(len(ids)):
             rows = empty_rows(len(ids[piece]), store.dim)
             store.read(ids[piece], rows)

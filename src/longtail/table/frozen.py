@@ -29,7 +29,7 @@ NUMPY_DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dty
 
 class FrozenStore:
     waiting = faded_at = 0
-    equal_to: str | None = None  # The version of the export that it is.
+    equal_to: tuple[str, str] | None = None  # The version of its export, and its name there.
 
     def __init__(self, layout: Layout, policies: Policies, step: int, sections: Sections) -> None:
         self.layout, self.dim, self.policies, self.step = layout, layout.dim, policies, step
@@ -55,8 +55,8 @@ class FrozenStore:
     def nbytes(self) -> int:
         return sum(array.nbytes for columns in self.sections.values() for array in columns.values())
 
-    def note_version(self, folder: str, version: str) -> None:
-        self.equal_to = version
+    def note_version(self, folder: str, version: str, name: str) -> None:
+        self.equal_to = version, name
 
     def ids(self) -> np.ndarray:
         return np.sort(self._ids)
@@ -115,6 +115,7 @@ def freeze(table: "Table", dtype: str) -> Sections:
 
 def _encoded(rows: np.ndarray, dtype: str) -> np.ndarray:
     if dtype != "int8":
-        return rows.astype(NUMPY_DTYPES[dtype], copy=False)
+        largest = float(ml_dtypes.finfo(NUMPY_DTYPES[dtype]).max)
+        return rows.clip(-largest, largest).astype(NUMPY_DTYPES[dtype], copy=False)
     scales = np.maximum(np.abs(rows).max(axis=1, keepdims=True) / 127, np.finfo(np.float32).tiny)
     return np.concatenate([np.rint(rows / scales).astype(np.int8), scales.view(np.int8)], axis=1)

@@ -22,7 +22,7 @@ class Layout:
         self, dim: int, optimizer: Optimizer, initializer: Initializer, seed: int, dtype: str, admits: bool
     ) -> None:
         """With ``admits``, an id that has no row reads as zeros, and not as its initial row."""
-        self.dim, self.width, self.dtype, self._optimizer = dim, dim, dtype, optimizer
+        self.dim, self.width, self.dtype, self.optimizer = dim, dim, dtype, optimizer
         self.parts = {"weights": slice(0, dim)}
         for slot in optimizer.slots():
             start, self.width = self.width, self.width + (1 if slot.per_row else dim)
@@ -42,7 +42,7 @@ class Layout:
 
     def fresh(self) -> Form:
         """What kernels need to write an initial record, which follows the optimizer's settings."""
-        optimizer = self._optimizer
+        optimizer = self.optimizer
         if vars(optimizer) != self._settings:
             settings, initial = dict(vars(optimizer)), {slot.name: slot.initial for slot in optimizer.slots()}
             if isinstance(optimizer, Ftrl):  # With no l1 offset, so that a rare id can still be pruned.
@@ -65,7 +65,7 @@ class Layout:
 
     def aligning_rule(self) -> FtrlRule | None:
         """What sets the slots of a row that is assigned without them, if the optimizer needs that."""
-        return self._optimizer.rule(1) if isinstance(self._optimizer, Ftrl) else None
+        return self.optimizer.rule(1) if isinstance(self.optimizer, Ftrl) else None
 
     def check_fit(self, name: str, weights: np.ndarray) -> None:
         if self.dtype in _LARGEST and (size := np.abs(weights).max(initial=0)) > _LARGEST[self.dtype]:
@@ -78,17 +78,17 @@ class Layout:
 
     def split(self, records: np.ndarray) -> dict[str, np.ndarray]:
         """A copy of each slot."""
-        return {slot.name: self._slot_of(records, slot).copy() for slot in self._optimizer.slots()}
+        return {slot.name: self._slot_of(records, slot).copy() for slot in self.optimizer.slots()}
 
     def join(self, rows: np.ndarray, slots: Mapping[str, ArrayLike]) -> np.ndarray:
         """Whole records, from rows and a caller's slots."""
-        names = [slot.name for slot in self._optimizer.slots()]
+        names = [slot.name for slot in self.optimizer.slots()]
         if not isinstance(slots, Mapping) or set(slots) != set(names):
             got = list(slots) if isinstance(slots, Mapping) else type(slots).__name__
             raise ValueError(f"slots must be a dict with exactly the keys {names}, got {got}.")
         records = np.empty((*rows.shape[:-1], self.width), np.float32)
         records[..., : self.dim] = rows
-        for slot in self._optimizer.slots():
+        for slot in self.optimizer.slots():
             column = self._slot_of(records, slot)
             column[...] = as_finite(f"slot {slot.name!r}", slots[slot.name], column.shape, signed=slot.signed)
         return records

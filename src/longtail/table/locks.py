@@ -5,7 +5,7 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 _ranks = itertools.count()
 _everyone: "weakref.WeakSet[Locks]" = weakref.WeakSet()
@@ -38,6 +38,7 @@ def holding(locks: Iterable[Locks], *, changes: bool = True, rows: bool = True) 
 
 
 _forking = threading.local()
+before_each_fork: list[Callable[[], None]] = []  # Called once no table is in use.
 
 
 def _before_fork() -> None:
@@ -47,6 +48,8 @@ def _before_fork() -> None:
         locks = list(_everyone)
     _forking.held.enter_context(holding(locks))
     _forking.held.enter_context(_registry)
+    for callback in before_each_fork:
+        callback()
 
 
 def _after_fork() -> None:

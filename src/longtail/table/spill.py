@@ -1,4 +1,4 @@
-"""Pages that are mapped from files, in a subfolder that one table owns and deletes."""
+"""Pages that are mapped from files, in a subfolder that one table owns and deletes. POSIX only."""
 
 import collections
 import contextlib
@@ -15,9 +15,11 @@ from typing import IO, Any
 import numpy as np
 
 from longtail.table.allocation import HUGE_PAGE, Pages
+from longtail.table.locks import before_each_fork
 
-_PREFIX, _LOCK = "longtail-spill-", "owner.lock"
+_PREFIX, _FIRST_FILE = "longtail-spill-", "0.pages"
 _SMALLEST_FILE = 64 << 20  # Files are sparse and few, as each holds a descriptor open.
+_SMALLEST_TEMPORARY = 1 << 20
 _FAULTS_OF_A_COLD_CALL, _CALLS_THAT_ASK = 16, 64
 _everyone: "weakref.WeakSet[Spill]" = weakref.WeakSet()
 
@@ -26,20 +28,15 @@ class Spill(Pages):
     largest_slab = 8 << 20  # Each is written out at once.
 
     def __init__(self, parent: Path) -> None:
-        import filelock  # It loads asyncio.
-
         self._parent, self._process = parent, os.getpid()
-        # An owner holds its lock for life, so a folder whose lock is free was left by a crash.
-        with self._naming_errors(), filelock.FileLock(parent / f"{_PREFIX}folders.lock"):
-            for path in parent.glob(f"{_PREFIX}*/{_LOCK}"):
-                with contextlib.suppress(OSError), filelock.FileLock(path, blocking=False):
+        self._files: list[tuple[Path, mmap.mmap]] = []
+        with self._naming_errors(), _locked(parent, wait=True):
+            for path in parent.glob(f"{_PREFIX}*/{_FIRST_FILE}"):
+                with contextlib.suppress(OSError), _locked(path, wait=False):  # Then a crash left it.
                     shutil.rmtree(path.parent)
             self._folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
-            lock = filelock.FileLock(self._folder / _LOCK, thread_local=False)
-            self._held = contextlib.ExitStack()
-            weakref.finalize(self, _delete, self._folder, self._held, self._process)
-            self._held.enter_context(lock)
-        self._file: tuple[IO[bytes], mmap.mmap] | None = None
+            weakref.finalize(self, _delete, self._folder, self._process)
+            self._add_file(_SMALLEST_FILE)
         self._used = self._claimed = self._total = 0  # The first two are of the newest file.
         self._faults, self._calls_that_ask = _faults(), 0
         self._dropped: dict[int, list[tuple[mmap.mmap, int]]] = collections.defaultdict(list)
@@ -73,25 +70,36 @@ class Spill(Pages):
         pass
 
     def temporary(self, size: int) -> np.ndarray:
-        with self._naming_errors(), tempfile.TemporaryFile(dir=self._parent, buffering=0) as file:
-            _claim(file, 0, size + 1)
-            return np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8, size)
+        """In memory if it is small, or if the disk is full: a table must then still be able to save."""
+        if size >= _SMALLEST_TEMPORARY:
+            with contextlib.suppress(OSError), tempfile.TemporaryFile(dir=self._parent, buffering=0) as file:
+                _claim(file, 0, size)
+                return np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
+        return super().temporary(size)
+
+    def _add_file(self, size: int) -> None:
+        import fcntl
+
+        path = self._folder / f"{len(self._files)}.pages"
+        with path.open("w+b") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)  # Held for as long as any process maps the file.
+            file.truncate(_rounded_up(size, HUGE_PAGE))
+            mapping = mmap.mmap(file.fileno(), 0)
+        mapping.madvise(mmap.MADV_RANDOM)  # Reading ahead would only push out what is in use.
+        self._files.append((path, mapping))
+        self._used = self._claimed = 0
 
     def _extend(self, size: int) -> tuple[mmap.mmap, int]:
         size = _rounded_up(size, mmap.PAGESIZE)
         with self._naming_errors():
-            if self._file is None or self._used + size > len(self._file[1]):
-                file = self._held.enter_context((self._folder / f"{self._total}.pages").open("w+b", 0))
-                file.truncate(_rounded_up(max(size, 3 * self._total, _SMALLEST_FILE), HUGE_PAGE))
-                self._file, self._used, self._claimed = (file, mmap.mmap(file.fileno(), 0)), 0, 0
-                with contextlib.suppress(AttributeError):  # Reading ahead would only push out what is in use.
-                    self._file[1].madvise(mmap.MADV_RANDOM)
+            if self._used + size > len(self._files[-1][1]):
+                self._add_file(max(size, 3 * self._total, _SMALLEST_FILE))
             # Linux may then cache and map huge pages, which spares most faults after each write-back.
             end = _rounded_up(self._used + size, HUGE_PAGE if self._total + size > HUGE_PAGE else 1)
-            _claim(self._file[0], self._claimed, end - self._claimed)
-            self._claimed = end
-        self._used, self._total = self._used + size, self._total + size
-        return self._file[1], self._used - size
+            with self._files[-1][0].open("r+b", 0) as file:
+                _claim(file, self._claimed, end - self._claimed)
+        self._claimed, self._used, self._total = end, self._used + size, self._total + size
+        return self._files[-1][1], self._used - size
 
     @contextlib.contextmanager
     def _naming_errors(self) -> Iterator[None]:
@@ -108,8 +116,6 @@ def _rounded_up(size: int, unit: int) -> int:
 
 def _faults() -> int:
     """How often this process has waited for the disk to bring a page."""
-    if os.name != "posix":
-        return 0
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_majflt
@@ -123,9 +129,22 @@ def _claim(file: IO[bytes], start: int, size: int) -> None:
         size -= file.write(zeros[:size])
 
 
-def _delete(folder: Path, held: contextlib.ExitStack, process: int) -> None:
+@contextlib.contextmanager
+def _locked(path: Path, *, wait: bool) -> Iterator[None]:
+    """Not by filelock, whose hooks at a fork wait for tables' writers, or free a parent's lock."""
+    import fcntl
+
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child may have inherited it meanwhile.
+        os.close(descriptor)
+
+
+def _delete(folder: Path, process: int) -> None:
     if os.getpid() == process:
-        held.close()
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -155,9 +174,10 @@ def _before_fork() -> None:
 
 
 def _after_fork_in_parent() -> None:
-    if fork := vars(_forking).pop("fork"):
+    if fork := vars(_forking).pop("fork", None):
         os.close(fork.other_end)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent)
+    before_each_fork.append(_before_fork)
+    os.register_at_fork(after_in_parent=_after_fork_in_parent)

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from longtail.errors import LongtailError
 from longtail.kernels import ledger, pooling, raw_ftrl, reading, upkeep, writing
 from longtail.kernels.grouping import CHUNK
 from longtail.kernels.index import ADDRESS, NO_INDEX, WAITS
@@ -12,12 +11,12 @@ from longtail.kernels.records import Form
 from longtail.kernels.threads import run_tasks
 from longtail.policies import BloomFilter, LfuCap, LruCap, Policies
 from longtail.table.allocation import scratch
-from longtail.table.bloom import Bloom
+from longtail.table.bloom import Bloom, check_filters_fit
 from longtail.table.budget import Budget
 from longtail.table.changes import Changes
 from longtail.table.eviction import hold_cap
 from longtail.table.layout import Layout
-from longtail.table.tiers import Tiers, everything
+from longtail.table.tiers import Tiers, all_with
 
 _IDS_PER_READ = 4096  # A task of this size outlasts the waking of a thread.
 _IDS_PER_PART = 8192
@@ -38,15 +37,12 @@ class Store:
         self._ledger[ledger.THRESHOLD] = policies.admission.n if policies.admission else 0
         self.tiers = Tiers(self._ledger, layout.stored_size, policies.counting, budget)
         self.changes = Changes(self._ledger)
-        self.equal_to: str | None = None  # The version of a checkpoint that it has not changed from.
+        # The version of a checkpoint and the name of a table in it, if it has not changed from that.
+        self.equal_to: tuple[str, str] | None = None
         self._cap = policies.of_kind(LfuCap, LruCap)
+        check_filters_fit([policies.admission], budget)
         self.bloom = Bloom(policy, self._ledger) if (policy := policies.of_kind(BloomFilter)) else None
         self.faded_at = 0  # The step up to which an expiry has halved the filter's counts.
-        if self.bloom and budget and self.bloom.nbytes > budget.total:
-            raise LongtailError(
-                f"The Bloom filter takes {self.bloom.nbytes:,} bytes, which is more than the memory of "
-                f"{budget.total:,}. Give it fewer ids, or the table more memory."
-            )
         self.tiers.set_aside(self.bloom.nbytes if self.bloom else 0)
 
     def __len__(self) -> int:
@@ -72,7 +68,7 @@ class Store:
     def ids(self, *, waiting: bool = False) -> np.ndarray:
         """In ascending order."""
         ids, start = self.tiers.temporary_ids(self.waiting if waiting else len(self)), 0
-        for piece, _ in self.tiers.choose(everything(WAITS if waiting else ADDRESS)) if len(ids) else ():
+        for piece, _ in self.tiers.choose(all_with(WAITS if waiting else ADDRESS)) if len(ids) else ():
             ids[start : start + len(piece)] = piece
             start += len(piece)
         ids.sort()
@@ -144,9 +140,9 @@ class Store:
         self.changes.note_removal(ids)
         return self.tiers.remove(ids)
 
-    def note_version(self, folder: str, version: str) -> None:
+    def note_version(self, folder: str, version: str, name: str) -> None:
         self.changes.note_version(folder, version)
-        self.equal_to = version
+        self.equal_to = version, name
 
     def before_write(self) -> None:
         self.equal_to = None

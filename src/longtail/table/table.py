@@ -186,20 +186,29 @@ class Table(Described):
         tables.save(self, path, incremental)
 
     @staticmethod
-    def load(path: Path, *, memory: int | str | Budget | None = None, spill_dir: Folder = None) -> "Table":
-        """Read what ``save`` or ``export`` wrote. Damage raises ``CheckpointError``, which names the file."""
+    def load(
+        path: Path,
+        *,
+        column: str | None = None,
+        memory: int | str | Budget | None = None,
+        spill_dir: Folder = None,
+    ) -> "Table":
+        """Read what ``save`` or ``export`` wrote. Damage raises ``CheckpointError``, which names the file.
+
+        From a model's folder, read the embeddings of ``column``, or its weights if it has none.
+        """
         from longtail.checkpoint import tables
 
-        return tables.load(path, budget_of(memory, spill_dir))
+        return tables.load(path, column, budget_of(memory, spill_dir))
 
-    def refresh(self, path: Path) -> bool:
-        """Become the checkpoint in ``path``, by reading its new deltas if those are enough.
+    def refresh(self, path: Path, *, column: str | None = None) -> bool:
+        """Become what ``load`` would give, by reading only the new deltas if those are enough.
 
         Return whether there was anything new. Changes that were made to this table are lost.
         """
         from longtail.checkpoint import tables
 
-        return tables.refresh(self, path)
+        return tables.refresh(self, path, column)
 
     def export(self, path: Path, *, int8: bool = False) -> None:
         """Write the weights alone to the folder ``path``, for ``load`` to map as a read-only table."""

@@ -40,7 +40,7 @@ _WISHES_WORTH_A_MOVE = 512
 _IDS_PER_TASK = 4096
 
 
-def everything(bits: int) -> upkeep.Test:
+def all_with(bits: int) -> upkeep.Test:
     return bits, upkeep.BY_EPOCH, 0, EPOCHS
 
 
@@ -107,6 +107,22 @@ class Tiers:
             return tier, self._take(HOT, rows)
         return tier, np.concatenate([self._take(COLD, on_disk), self._take(HOT, rows - on_disk)])[::-1].copy()
 
+    def secure(self, count: int) -> None:
+        """Take now all the disk space that writing ``count`` ids could need."""
+        self.before_write()
+        if count and (len(self.all) > 1 or count > self._room(count)):
+            cold = self._tier(COLD)
+            cold.reserve(max(self.held(COLD) + count, self.expected - self.claim(0)))
+            cold.records.give_back(cold.records.take(count))
+
+    def fill_memory(self) -> None:
+        """With any ids from disk, if the budget has become free."""
+        self.before_write()
+        for ids, _ in self.all[COLD].choose(all_with(ANY)) if len(self.all) > 1 else ():
+            if (room := self._room(len(ids))) <= 0 < len(ids):
+                break
+            self._move(COLD, ids[:room])
+
     def remove(self, ids: np.ndarray) -> int:
         """Return how many of the ids had a row."""
         rows, before = 0, self.held(HOT)
@@ -130,7 +146,7 @@ class Tiers:
         if old.pages.is_shared:
             new = self._new_cold_tier()
             new.reserve(self.held(COLD))
-            for ids, _ in old.choose(everything(ANY)):
+            for ids, _ in old.choose(all_with(ANY)):
                 records, views = new.records.take(len(ids)), (old.index.view, new.index.view)
                 new.records.give_back(
                     records[upkeep.move(views, 0, 0, ids, records, self._record_size // 4) :]

@@ -20,10 +20,12 @@ def export(source: Path, out: Path, int8: bool, budget: Budget | None) -> dict[s
         raise LongtailError("--int8 is for an exported model. Vectors in Parquet are float32.")
     if not is_parquet and out.exists() and not out.is_dir():
         raise LongtailError(f"{out} is a file, and --out must name a folder, or end in .parquet.")
-    if folders.is_published(out / UNFINISHED):
-        raise CheckpointError(f"{out} holds an unfinished run, which an export would replace. Use another.")
+    if out.name == UNFINISHED or folders.is_published(out / UNFINISHED):
+        raise CheckpointError(f"{out} is for an unfinished run, which an export would replace. Use another.")
     require_published(source)
     manifest = folders.read_manifest(source)
+    if manifest["kind"].startswith(checkpoint.EXPORTED) and not is_parquet:
+        raise CheckpointError(f"{source} is a read-only export already. Export what it was made from.")
     kind = "table" if manifest["kind"].endswith("table") else "model"
     state = checkpoint.load(source, kind, budget)
     linear = linear_features(Schema.from_json(state.details["schema"])) if kind == "model" else []

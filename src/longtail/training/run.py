@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -53,6 +54,8 @@ def train(request: Request, reporter: Reporter) -> dict[str, Any]:
     out, started = request.out, time.monotonic()
     if out.exists() and not out.is_dir():
         raise LongtailError(f"{out} is a file, and --out must name a folder.")
+    if math.isnan(request.save_every + (request.publish_every or 0)):
+        raise LongtailError("--save-every and --publish-every take a number of seconds, got nan.")
     with contextlib.ExitStack() as stack:
         if not out.exists():
             stack.callback(folders.tidy, out)
@@ -70,6 +73,7 @@ def _train(request: Request, reporter: Reporter, stack: contextlib.ExitStack) ->
     batches = data.start(reporter, infer=trained is None)
     trained = trained or Trained(new_model(schema, settings, request.budget), settings)
     reporter.schema(schema)
+    upkeep.check_policies(trained.model, settings, request.budget, reporter, data.is_small)
     model, valid = trained.model, _validation_rows(schema, request, keep=data.is_small)
     if progress is None:
         order = LabelOrder(schema.classes is not None, schema.label_mean if model.step else None)
@@ -89,6 +93,8 @@ def _train(request: Request, reporter: Reporter, stack: contextlib.ExitStack) ->
         stack.enter_context(keeper.catching_signals())
         loops.fit_in_memory(progress, plan, block, keeper, reporter)
         held_out = "held-out rows" if plan.held_out else "each row before it was learned"
+        if any(table.eviction for table in model.tables.values()):
+            held_out += ", before eviction (--valid measures after it)"
         result = {"measured_on": held_out, **(plan.held_out or progress.tally.metrics()), "rows": len(block)}
     else:
         if not model.step:
@@ -109,6 +115,8 @@ def _train(request: Request, reporter: Reporter, stack: contextlib.ExitStack) ->
         measured = scoring.evaluate(model, request.valid, request.dialect, reporter)
         result |= {"measured_on": "the validation rows", **measured, "rows": result["rows"]}
 
+    if any(table.admission or table.eviction for table in model.tables.values()):
+        result["keys"] = sum(map(len, model.tables.values()))
     trained.last_run = result = {"rows": result["rows"], "epochs": progress.epoch, **result}
     note_spellings(trained, data.sample, data.sample_rows)
     checkpoint.save(trained.to_state(), request.out, incremental=request.publish_every is not None)

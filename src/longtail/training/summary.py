@@ -1,7 +1,9 @@
 """What ``longtail inspect`` shows, as JSON."""
 
+from pathlib import Path
 from typing import Any
 
+from longtail.checkpoint import folder as folders
 from longtail.data.schema import Schema
 from longtail.training.strongest import strongest_weights
 from longtail.training.trained import Trained
@@ -34,6 +36,25 @@ def summarize(trained: Trained, top: int) -> dict[str, Any]:
         "ranked": "embeddings, by length" if all(each.is_embedded for each in model.features) else "weights",
         "strongest": strongest_weights(trained, top),
         "last_run": trained.last_run,
+    }
+
+
+def describe_table(folder: Path) -> dict[str, Any] | None:
+    """From the manifest alone, if the folder holds a single table."""
+    if not folders.is_published(folder) or not (manifest := folders.read_manifest(folder))["kind"].endswith(
+        "table"
+    ):
+        return None
+    shown = {
+        name: value
+        for name, value in manifest["tables"][0].items()
+        if name not in ("name", "file", "faded_at")
+    }
+    sizes = {"deltas": len(manifest["chain"]) - 1, "bytes": sum(manifest["files"].values())}
+    return {
+        "kind": manifest["kind"],
+        **{name: value for name, value in shown.items() if value not in (None, [])},
+        **sizes,
     }
 
 

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from longtail.checkpoint import folder as folders
 from longtail.data.names import Names
 from longtail.errors import LongtailError
 from longtail.models.base import Model
 from longtail.models.features import Feature
 from longtail.table import Table
+from longtail.table.bloom import check_filters_fit
 from longtail.table.budget import Budget
+from longtail.training.reporter import Reporter
 from longtail.training.settings import Settings
 
 _KEYS_PER_ROW = 4  # Evicting reads every key, so it waits for a row for every few of them.
@@ -18,6 +21,16 @@ def set_policies(model: Model, settings: Settings) -> None:
     for feature, table in zip(model.features, model.tables.values(), strict=True):
         if feature.grows:
             table.set_policies(*settings.policies())
+
+
+def check_policies(
+    model: Model, settings: Settings, budget: Budget | None, reporter: Reporter, is_small: bool
+) -> None:
+    check_filters_fit((table.admission for table in model.tables.values()), budget)
+    if is_small and settings.expiry:
+        reporter.note(
+            "Small input is shuffled, so --expiry forgets only ids that it lacks. --epochs 1 keeps the order."
+        )
 
 
 def evict_if_due(model: Model, rows_before: int, rows_now: int) -> None:
@@ -37,7 +50,7 @@ def evict(model: Model) -> None:
 def first_embeddings(
     model: Model, pairs: Sequence[Sequence[str]], budget: Budget | None
 ) -> list[tuple[Table, Table]]:
-    """For each pair of a column and a saved table: the model's embeddings of that column, and the table."""
+    """For each pair of a column and a saved table or model: the column's embeddings, and those saved."""
     names, found = Names(model.schema.names, "The input"), []
     for column, folder in pairs:
         column = names.spelled(column, "for --embeddings")
@@ -47,7 +60,8 @@ def first_embeddings(
             raise LongtailError(
                 f"--embeddings names {column!r}, which has no embeddings of ids in this model."
             )
-        source = Table.load(Path(folder), memory=budget)
+        is_model = folders.read_manifest(Path(folder))["kind"].endswith("model")
+        source = Table.load(folder, column=column if is_model else None, memory=budget)
         if source.dim != own.dim:
             raise LongtailError(f"--embeddings: the rows in {folder} need --dim {source.dim}, not {own.dim}.")
         found.append((own, source))
