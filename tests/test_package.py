@@ -40,7 +40,8 @@ def test_imports_point_down():
     ("code", "unwanted"),
     [
         ("import longtail.cli", ["numpy", "numba", "rich"]),
-        ("import longtail; longtail.Table(1).lookup([1])", ["pyarrow", "jax", "torch"]),
+        ("import longtail; longtail.Table(1).lookup([1])", ["pyarrow", "jax", "torch", "ml_dtypes"]),
+        ("import longtail.training.run", ["jax", "torch", "ml_dtypes"]),
         ("import longtail; longtail.ops.TensorList.from_tensor([1]).stack()", ["pyarrow", "jax", "torch"]),
     ],
 )

@@ -99,6 +99,15 @@ def test_eviction_runs_during_training_and_at_its_end(cli, log, monkeypatch):
     assert 0.001 <= (weights**2 / 2).min() < 0.002
 
 
+def test_eviction_keeps_up_with_long_lists(cli, small_chunks, monkeypatch):
+    tags = [" ".join(map(str, range(40 * row, 40 * row + 40))) for row in range(9000)]
+    write_csv("tags.csv", {"label": [0, 1] * 4500, "tags": tags})
+    gone, real = [], lt.Table.evict
+    monkeypatch.setattr(lt.Table, "evict", lambda table: gone.append(real(table)))
+    cli("train tags.csv --list tags=space --expiry 1")
+    assert 0 < max(gone) <= 40 * 2048
+
+
 @pytest.mark.parametrize("options", ["--min-count 2 --max-keys 300", f"{DEEP} --dtype bfloat16 --expiry 9"])
 def test_neither_disk_nor_publishing_nor_a_stop_changes_the_model(cli, interrupted, log, options):
     line = f"train log.csv --categorical user {options}"

@@ -12,7 +12,8 @@ from longtail.checkpoint import columns as files
 from longtail.checkpoint.folder import Link, Manifest
 from longtail.table import Table, contents
 from longtail.table.contents import Columns
-from longtail.table.frozen import NUMPY_DTYPES, FrozenStore
+from longtail.table.frozen import FrozenStore
+from longtail.table.layout import numpy_dtype
 
 _SECTIONS = (*contents.SECTIONS, "zeroed")
 _MOST_DELTAS = 32
@@ -87,7 +88,7 @@ def _pieces(table: Table, section: str, parent: str | None) -> Iterator[Columns]
     elif section in contents.SECTIONS:
         for piece in contents.pieces(table, section, table.store.changes.epoch_of(parent)):
             if section == "rows":
-                piece["weights"] = piece["weights"].astype(NUMPY_DTYPES[table.dtype], copy=False)
+                piece["weights"] = piece["weights"].astype(numpy_dtype(table.dtype), copy=False)
             yield piece
 
 

@@ -6,19 +6,18 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-import ml_dtypes
 import numpy as np
 import pyarrow as pa
 
 from longtail._arrow import to_arrow, to_numpy
 from longtail.checkpoint import folder as folders
 from longtail.table.contents import Columns
+from longtail.table.layout import numpy_dtype
 
 _DTYPES = {
-    **{pa.from_numpy_dtype(each): each for each in (np.float64, np.float32, np.float16)},
-    **{pa.from_numpy_dtype(each): each for each in (np.int64, np.int8, np.uint8)},
-    pa.uint16(): ml_dtypes.bfloat16,  # Which Arrow lacks.
+    pa.from_numpy_dtype(name): name for name in ("float64", "float32", "float16", "int64", "int8", "uint8")
 }
+_DTYPES[pa.uint16()] = "bfloat16"  # Which Arrow lacks.
 
 
 def write(folder: Path, pieces: Iterable[Columns], compression: str | None = None) -> str | None:
@@ -39,7 +38,7 @@ def read(file: BinaryIO, *, mapped: bool = False) -> Iterator[Columns]:
 
 
 def to_column(array: np.ndarray) -> pa.Array:
-    values = to_arrow(array.view(np.uint16) if array.dtype == ml_dtypes.bfloat16 else array)
+    values = to_arrow(array.view(np.uint16) if array.dtype.name == "bfloat16" else array)
     return values if array.ndim == 1 else pa.FixedSizeListArray.from_arrays(values, array.shape[1])
 
 
@@ -50,7 +49,7 @@ def _to_batch(columns: Columns) -> pa.RecordBatch:
 def _to_array(column: pa.Array) -> np.ndarray:
     if pa.types.is_fixed_size_list(column.type):
         return _to_array(column.values).reshape(len(column), column.type.list_size)
-    return to_numpy(column, _DTYPES[column.type])
+    return to_numpy(column, numpy_dtype(_DTYPES[column.type]).type)
 
 
 def _write_batches(

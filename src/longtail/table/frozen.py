@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
 from longtail.errors import LongtailError
@@ -14,7 +13,7 @@ from longtail.policies import Policies
 from longtail.table.allocation import empty_rows
 from longtail.table.contents import Columns
 from longtail.table.distinct import distinct
-from longtail.table.layout import Layout
+from longtail.table.layout import LARGEST, Layout, numpy_dtype
 from longtail.table.store import read_tasks
 
 if TYPE_CHECKING:
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 Sections = dict[str, Columns]
 _NO_IDS = np.empty(0, np.int64)
 _MOST_ROWS = 2**32 - 1
-NUMPY_DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 
 
 class FrozenStore:
@@ -115,7 +113,7 @@ def freeze(table: "Table", dtype: str) -> Sections:
 
 def _encoded(rows: np.ndarray, dtype: str) -> np.ndarray:
     if dtype != "int8":
-        largest = float(ml_dtypes.finfo(NUMPY_DTYPES[dtype]).max)
-        return rows.clip(-largest, largest).astype(NUMPY_DTYPES[dtype], copy=False)
+        inside = rows.clip(-LARGEST[dtype], LARGEST[dtype]) if dtype in LARGEST else rows
+        return inside.astype(numpy_dtype(dtype), copy=False)
     scales = np.maximum(np.abs(rows).max(axis=1, keepdims=True) / 127, np.finfo(np.float32).tiny)
     return np.concatenate([np.rint(rows / scales).astype(np.int8), scales.view(np.int8)], axis=1)

@@ -14,7 +14,15 @@ from longtail.optimizers import Ftrl, Optimizer, Slot
 from longtail.table.arguments import as_finite
 
 _FLOATS_PER_PIECE = 1 << 19
-_LARGEST = {"float16": 65504.0, "bfloat16": 2.0**127 * (2 - 2**-7)}
+LARGEST = {"float16": 65504.0, "bfloat16": 2.0**127 * (2 - 2**-7)}
+
+
+def numpy_dtype(name: str) -> np.dtype:
+    if name == "bfloat16":
+        import ml_dtypes  # It can take half a second.
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
 
 
 class Layout:
@@ -68,8 +76,8 @@ class Layout:
         return self.optimizer.rule(1) if isinstance(self.optimizer, Ftrl) else None
 
     def check_fit(self, name: str, weights: np.ndarray) -> None:
-        if self.dtype in _LARGEST and (size := np.abs(weights).max(initial=0)) > _LARGEST[self.dtype]:
-            raise ValueError(f"{name} must fit {self.dtype}, up to {_LARGEST[self.dtype]:g}, got {size:g}.")
+        if self.dtype in LARGEST and (size := np.abs(weights).max(initial=0)) > LARGEST[self.dtype]:
+            raise ValueError(f"{name} must fit {self.dtype}, up to {LARGEST[self.dtype]:g}, got {size:g}.")
 
     def pieces(self, count: int) -> list[slice]:
         """Slices of ``count`` records, a few megabytes each, so that no second copy of them all is needed."""

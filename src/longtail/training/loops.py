@@ -28,7 +28,7 @@ def stream(
                 progress.order.check(files.name, finished=False)
             bounds = streaming_bounds(len(block), trained.rows_seen, settings)
             tally.add(block, model.learn(block, bounds, again=progress.epoch > 0))
-            evict_if_due(model, trained.rows_seen, trained.rows_seen + len(block))
+            evict_if_due(model, trained.rows_seen, block)
             progress.row += len(block)
             trained.rows_seen += len(block)
             reporter.progress("Training", (progress.epoch + block.share) / epochs, progress.row, tally.loss)

@@ -7,14 +7,12 @@ from longtail.checkpoint import folder as folders
 from longtail.data.names import Names
 from longtail.errors import LongtailError
 from longtail.models.base import Model
-from longtail.models.features import Feature
+from longtail.models.features import Block, Feature
 from longtail.table import Table
 from longtail.table.bloom import check_filters_fit
 from longtail.table.budget import Budget
 from longtail.training.reporter import Reporter
 from longtail.training.settings import Settings
-
-_KEYS_PER_ROW = 4  # Evicting reads every key, so it waits for a row for every few of them.
 
 
 def set_policies(model: Model, settings: Settings) -> None:
@@ -33,12 +31,16 @@ def check_policies(
         )
 
 
-def evict_if_due(model: Model, rows_before: int, rows_now: int) -> None:
-    """The moments follow from the rows alone, so a resumed run has the same ones."""
+def evict_if_due(model: Model, rows_before: int, block: Block) -> None:
+    """Evicting reads every key, so it waits until a table could have grown by a quarter or a half.
+
+    The moments follow from the rows alone, so a resumed run has the same ones.
+    """
+    most_new = 1 + len(block.bags.values) // len(block)  # Keys that a row can bring to one table.
     for table in model.tables.values():
         if table.eviction:
-            period = 1 << ((len(table) + table.waiting) // (2 * _KEYS_PER_ROW)).bit_length()
-            if rows_before // period != rows_now // period:
+            period = 1 << ((len(table) + table.waiting) // (4 * most_new)).bit_length()
+            if rows_before // period != (rows_before + len(block)) // period:
                 table.evict()
 
 
