@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import random
 import statistics
 import sys
 import tempfile
@@ -52,15 +53,15 @@ def one_pass(table, batches):
 
 
 def speeds(turns_over, rounds):
-    """The tables take turns, pass by pass."""
+    """The tables take turns, pass by pass and in random order."""
     tables = {name: lt.Table(DIM, lt.Adagrad(), **settings) for name, settings in VARIANTS.items()}
     with tempfile.TemporaryDirectory() as folder:
         tables["No policy, after a save"].save(folder)
     found = {name: [] for name in tables}
     for _, batches in zip(range(3 + rounds), passes(turns_over), strict=False):
         batches = list(batches)
-        for name, table in tables.items():
-            found[name].append(one_pass(table, batches))
+        for name in random.sample(list(tables), len(tables)):
+            found[name].append(one_pass(tables[name], batches))
     return {name: compared(own[3:], found["No policy"][3:], 1e6) for name, own in found.items()}
 
 
@@ -82,7 +83,7 @@ lt.set_num_threads(2)
 if options.child:
     sys.exit(print(json.dumps(stream(options.child, options.ids))))
 if options.rounds:
-    repeated, turning = (speeds(turns_over, options.rounds) for turns_over in (False, True))
+    repeated, turning = speeds(False, 6 * options.rounds), speeds(True, options.rounds)
     print_header("Table", "Repeated ids", "Ratio", "Ids that turn over", "Ratio")
     for name in VARIANTS:
         print_row(name, *repeated[name][::2], *turning[name][::2])

@@ -1,5 +1,6 @@
 import errno
 import gc
+import itertools
 import multiprocessing
 import os
 import signal
@@ -10,6 +11,7 @@ import pytest
 from helpers import OPTIMIZERS, contents, train_steps
 
 import longtail as lt
+from longtail.kernels import paging
 from longtail.table import spill
 from longtail.table.budget import Budget
 
@@ -176,3 +178,17 @@ def test_forks_beside_a_thread_that_writes(tmp_path):
         assert child.exitcode == 0
     other = worked(lt.Table(2, memory=0, spill_dir=tmp_path))  # It must not delete the first one's files.
     assert len(other) and contents(worked(table)) == contents(worked(train_steps(plain, 0, 1000)))
+
+
+def test_pages_are_asked_for_while_calls_wait_for_the_disk(tmp_path, monkeypatch):
+    faults, asked, real = itertools.count(0, 100), [], paging.ask_for_pages
+    monkeypatch.setattr(paging, "ask_for_pages", lambda *arguments: asked.append(real(*arguments)))
+    with monkeypatch.context() as patch:
+        patch.setattr(spill, "_faults", lambda: next(faults))
+        table = worked(lt.Table(3, admission=lt.CountFilter(2), memory="100KB", spill_dir=tmp_path))
+        assert asked and contents(table) == contents(worked(lt.Table(3, admission=lt.CountFilter(2))))
+    monkeypatch.setattr(spill, "_faults", lambda: 0)
+    for _ in range(100):
+        asked.clear()
+        table.lookup([1, 2])
+    assert not asked

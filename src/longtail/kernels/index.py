@@ -125,7 +125,7 @@ def _ask_for_line(index: Index, places: Any, i: int) -> None:
 
 
 @inline
-def _find_words(index: Index, ids: int, count: int, words: int, slots: int) -> None:
+def _find_in(index: Index, ids: int, count: int, words: int, slots: int) -> None:
     """All but ``count`` are addresses of int64 values. With 0 for ``slots``, none are written."""
     found, keys = ints_at(words), ints_at(ids)
     for i in range(count):  # On vector instructions: the segment's number, and the line's place there.
@@ -157,7 +157,7 @@ def _find_words(index: Index, ids: int, count: int, words: int, slots: int) -> N
 
 @inline
 def _find_missed(index: Index | None, ids: int, count: int, words: int, slots: int) -> None:
-    """``_find_words`` on disk. The misses are listed first, so that their search can look ahead too."""
+    """``_find_in`` on disk. The misses are listed first, so that their search can look ahead too."""
     if index is None:
         return
     found, i = ints_at(words), 0 if index[1] else count
@@ -167,7 +167,7 @@ def _find_missed(index: Index | None, ids: int, count: int, words: int, slots: i
         while i < count and missed < _AT_ONCE:
             places[missed], own_ids[missed] = i, ints_at(ids)[i]
             missed, i = missed + (found[i] == 0), i + 1
-        _find_words(index, address_of(own_ids), missed, address_of(own_words), address_of(own_slots))
+        _find_in(index, address_of(own_ids), missed, address_of(own_words), address_of(own_slots))
         for j in range(missed):
             found[places[j]] = own_words[j]
             if slots:
@@ -175,18 +175,10 @@ def _find_missed(index: Index | None, ids: int, count: int, words: int, slots: i
 
 
 @inline
-def find_slots(tiers: Tiers, ids: int, count: int, records: int, slots: int, absent: int) -> int:
-    """Write each id's record, or ``absent``, and its slot, or 0; and return how many have no record.
-
-    Lists are passed as in ``_find_words``.
-    """
-    _find_words(tiers[0], ids, count, records, slots)
-    _find_missed(tiers[1], ids, count, records, slots)
-    found, missing = ints_at(records), 0
-    for i in range(count):
-        record = found[i] & ADDRESS
-        found[i], missing = record if record else absent, missing + (record == 0)
-    return missing
+def find_words(tiers: Tiers, ids: int, count: int, words: int, slots: int) -> None:
+    """Write each id's word and slot, or 0 for both. Lists are passed as in ``_find_in``."""
+    _find_in(tiers[0], ids, count, words, slots)
+    _find_missed(tiers[1], ids, count, words, slots)
 
 
 @inline
@@ -197,8 +189,11 @@ def index_of(hot: Index, cold: Index | None, tier: int) -> Index:
 
 
 @inline
-def find_records(tiers: Tiers, ids: np.ndarray, records: np.ndarray, absent: int = 0) -> int:
-    return find_slots(tiers, address_of(ids), len(ids), address_of(records), 0, absent)
+def find_records(tiers: Tiers, ids: np.ndarray, records: np.ndarray, absent: int = 0) -> None:
+    find_words(tiers, address_of(ids), len(ids), address_of(records), 0)
+    found = ints_at(address_of(records))
+    for i in range(len(ids)):
+        found[i] = found[i] & ADDRESS if found[i] & ADDRESS else absent
 
 
 @inline

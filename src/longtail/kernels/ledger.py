@@ -16,7 +16,7 @@ from longtail.kernels.index import (
     MARKED,
     WAITS,
     Tiers,
-    find_slots,
+    find_words,
     index_of,
     insert,
     mark_address,
@@ -54,7 +54,7 @@ NO_ROW = -1  # In place of the record of an id that is not admitted.
 
 # A write's distinct ids are the columns of a matrix with these rows. `LACKING` lists those that have no
 # record and are to be entered, and `UNCOUNTED` those that are for the Bloom filter.
-KEY, RECORD, SLOT, COUNT, LACKING, UNCOUNTED, SOURCE, SPARE_ROW, ENTRY_LENGTH = range(9)
+KEY, RECORD, WORD, SLOT, COUNT, LACKING, UNCOUNTED, SOURCE, ENTRY_LENGTH = range(9)
 # A part is a range of those columns. Its vector says where it starts and how many ids it has; the lengths of
 # those two lists; how many ids get a record, and enter the index; and whether a gradient was refused.
 FIRST, DISTINCT, LACK, FOR_BLOOM, NEW_ROWS, NEW_IDS, REFUSED = range(7)
@@ -94,8 +94,12 @@ def judge(tiers: Tiers, ledger: int, kind: int, entries: np.ndarray, part: np.nd
     """Find a part's ids and decide on those that lack a record, whose counts become totals. Only reads."""
     records, lacking, lack = column(entries, part, RECORD), column(entries, part, LACKING), 0
     slots = address_of(column(entries, part, SLOT)) if needs_slots(tiers, ledger) else 0
-    ids, count = address_of(column(entries, part, KEY)), part[DISTINCT]
-    for i in range(count if find_slots(tiers, ids, count, address_of(records), slots, 0) else 0):
+    words, count, missing = column(entries, part, WORD), part[DISTINCT], 0
+    find_words(tiers, address_of(column(entries, part, KEY)), count, address_of(words), slots)
+    for i in range(count):
+        records[i] = words[i] & ADDRESS
+        missing += records[i] == 0
+    for i in range(count if missing else 0):
         lacking[lack] = i  # A branch here would often be mispredicted.
         lack += records[i] == 0
     part[LACK] = part[NEW_ROWS] = part[NEW_IDS] = lack
@@ -138,7 +142,7 @@ def find_again(tiers: Tiers, ledger: int, entries: np.ndarray, part: np.ndarray)
     """Renew a part's slots, which move when the index grows."""
     if needs_slots(tiers, ledger):
         ids, slots = address_of(column(entries, part, KEY)), address_of(column(entries, part, SLOT))
-        find_slots(tiers, ids, part[DISTINCT], address_of(column(entries, part, SPARE_ROW)), slots, 0)
+        find_words(tiers, ids, part[DISTINCT], address_of(column(entries, part, WORD)), slots)
 
 
 @inline
@@ -150,13 +154,16 @@ def _wish(ledger: int, key: int) -> None:
 
 @inline
 def _stamp_epochs(ledger: int, entries: np.ndarray, part: np.ndarray) -> None:
-    count, epoch, idle = part[DISTINCT], ints_at(ledger)[EPOCH] << EPOCH_SHIFT, address_of(stack_ints(1))
-    records, slots = column(entries, part, RECORD), column(entries, part, SLOT)
-    for i in range(count if ints_at(ledger)[IS_TRACKING] else 0):
-        prefetch(slots[min(i + AHEAD // 4, count - 1)])
-        word = word_at(slots[i] if records[i] > 0 else idle)
-        if word[0] & ~ADDRESS != epoch:
-            word[0] = word[0] & ADDRESS | epoch
+    """Most ids have this epoch already, and the index is not read again for those."""
+    words, slots, stale = column(entries, part, WORD), column(entries, part, SLOT), 0
+    epoch = ints_at(ledger)[EPOCH] << EPOCH_SHIFT
+    for i in range(part[DISTINCT] if ints_at(ledger)[IS_TRACKING] else 0):
+        word = words[i]
+        words[stale] = slots[i]  # The words are not needed again.
+        stale += (word & ADDRESS != 0) & (word & ~ADDRESS != epoch)
+    for i in range(stale):
+        prefetch(words[min(i + AHEAD // 4, stale - 1)])
+        word_at(words[i])[0] = word_at(words[i])[0] & ADDRESS | epoch
 
 
 @inline

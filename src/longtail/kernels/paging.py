@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from longtail.kernels.index import NO_INDEX, Tiers, find_slots, home_line
+from longtail.kernels.index import ADDRESS, NO_INDEX, Tiers, find_words, home_line
 from longtail.kernels.jit import inline, kernel
 from longtail.kernels.memory import address_of, call
 from longtail.kernels.threads import Crew, first_task, next_task, share
@@ -35,21 +35,16 @@ def ask_for_pages(crew: Crew, tiers: Tiers, ids: np.ndarray, room: np.ndarray, r
     task = first_task(crew)
     while task >= 0:
         start, end = share(crew, task, len(ids))
-        missed, records, slots, count = room[0, start:end], room[1, start:end], room[2, start:end], 0
-        find_slots(
-            (tiers[0], NO_INDEX),
-            address_of(ids[start:]),
-            end - start,
-            address_of(records),
-            address_of(slots),
-            0,
+        missed, words, slots, count = room[0, start:end], room[1, start:end], room[2, start:end], 0
+        find_words(
+            (tiers[0], NO_INDEX), address_of(ids[start:]), end - start, address_of(words), address_of(slots)
         )
         for i in range(end - start):
             if not slots[i]:
                 missed[count], count = ids[start + i], count + 1
                 _will_need(home_line(tiers[1], ids[start + i]), 1)
-        find_slots((tiers[1], NO_INDEX), address_of(missed), count, address_of(records), 0, 0)
-        for record in records[:count]:
-            if record:
-                _will_need(record, record_size)
+        find_words((tiers[1], NO_INDEX), address_of(missed), count, address_of(words), 0)
+        for word in words[:count]:
+            if word & ADDRESS:
+                _will_need(word & ADDRESS, record_size)
         task = next_task(crew)

@@ -15,7 +15,7 @@ from longtail.kernels.index import (
     SLOTS,
     Index,
     Tiers,
-    find_slots,
+    find_words,
     free_slot,
     id_at,
     insert,
@@ -151,8 +151,8 @@ def swap_marks(
     slots, task = room[1], first_task(crew)
     while task >= 0:
         start, end = share(crew, task, len(ids))
-        records = address_of(room) + 8 * start
-        find_slots(tiers, address_of(ids) + 8 * start, end - start, records, address_of(slots) + 8 * start, 0)
+        words = address_of(room) + 8 * start
+        find_words(tiers, address_of(ids) + 8 * start, end - start, words, address_of(slots) + 8 * start)
         for i in range(start, end):
             prefetch(mark_address(slots[min(i + AHEAD // 2, end - 1)]))
             if not writes:
