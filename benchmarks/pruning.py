@@ -20,7 +20,7 @@ OPTIONS = [
     DEEP,
     f"{DEEP} --dtype bfloat16",
     f"{DEEP} --min-count 5",
-    *(f"{GROUPS} --l1 {l1}" for l1 in (0, 0.3, 1, 3)),
+    *(f"{GROUPS} --l1 {l1}" for l1 in (0.3, 1, 3)),
     "--model deepfm",
 ]
 
