@@ -181,3 +181,12 @@ def test_models_of_format_1_still_predict_the_same(cli, model):
     saved = Path(__file__).parents[1] / "format_1/deep"
     expected = json.loads((saved / "expected.json").read_text())[model]
     assert cli("predict", saved / model, saved / "rows.csv").numbers[:8] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_predicts_the_same_once_exported(cli, model):
+    saved = Path(__file__).parents[1] / "format_1/deep"
+    cli("export --out served", saved / model)
+    assert (
+        cli("predict served", saved / "rows.csv").out == cli("predict", saved / model, saved / "rows.csv").out
+    )

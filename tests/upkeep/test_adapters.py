@@ -1,5 +1,7 @@
 """Policies and exports under PyTorch and JAX."""
 
+import json
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -52,3 +54,12 @@ def test_an_export_serves_as_a_frozen_embedding(tmp_path):
     module = lt.torch.Embedding(lt.Table.load(tmp_path)).requires_grad_(False)
     module.load_state_dict(module.state_dict())
     assert np.array_equal(module(torch.tensor([1, 999])), source.lookup([1, 999]))
+
+
+def test_a_state_dict_of_format_1_still_loads():
+    source, target = train_steps(lt.Table(3), 0), lt.Table(3)
+    names = ("dim", "optimizer", "initializer", "seed", "step", "size")
+    settings = json.dumps({"format": 1} | {name: source.describe()[name] for name in names})
+    saved = lt.torch.Embedding(source).state_dict() | {"settings": torch.tensor(list(settings.encode()))}
+    lt.torch.Embedding(target).load_state_dict(saved)
+    assert contents(target) == contents(source)
