@@ -114,7 +114,7 @@ def _admit(marked: int | None, ledger: int, kind: int, entries: np.ndarray, part
     lacking, lack, bloom = column(entries, part, LACKING), part[LACK] * marked, _bloom_of(ledger, kind)
     threshold = ints_at(ledger)[THRESHOLD] if kind < ASSIGN else 0 if kind == ASSIGN else MOST_COUNT + 1
     uncounted, ahead = column(entries, part, UNCOUNTED), min(AHEAD // 2, lack)
-    idle = ledger + CACHE_LINE
+    idle = ledger + CACHE_LINE  # A slot whose mark can be read, and means nothing.
     refused = known = waited = waited_on_disk = for_bloom = 0
     for j in range(-ahead, lack):
         soon = lacking[min(j + ahead, lack - 1)]
@@ -174,7 +174,8 @@ def _stamp_marks(
         return
     records, slots = column(entries, part, RECORD), column(entries, part, SLOT)
     counts, count, recent = column(entries, part, COUNT), part[DISTINCT] * marked, ints_at(ledger)[WISH_FROM]
-    ahead, idle = min(AHEAD, count), address_of(stack_ints(1)) + CACHE_LINE
+    ahead = min(AHEAD, count)
+    idle = address_of(stack_ints(1)) + CACHE_LINE  # A slot whose mark takes the writes of ids with no row.
     for i in range(-ahead, count):
         prefetch(mark_address(_or(slots[min(i + ahead, count - 1)], idle)))
         if i >= 0:
