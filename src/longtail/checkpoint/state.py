@@ -83,12 +83,12 @@ def export(state: State, folder: Path, int8: Collection[str]) -> None:
 def load(folder: Path, kind: str, budget: Budget | None = None, only: Collection[str] | None = None) -> State:
     """A checkpoint of this kind, or an export of one, whose tables are mapped. ``only`` names some tables."""
     with folders.reading(folder, lambda manifest: manifest["files"]) as (manifest, files):
-        if manifest["kind"].removeprefix(EXPORTED) != kind:
+        if kind_of(manifest) != kind:
             raise CheckpointError(f"{folder} holds {named(manifest['kind'])}, not a {kind}.")
         described = {
             each["name"]: each for each in manifest["tables"] if only is None or each["name"] in only
         }
-        if manifest["kind"] != kind:
+        if is_export(manifest):
             sections: dict[str, Sections] = collections.defaultdict(dict)
             for name, section, piece in chain.read_link(manifest["chain"][0], manifest, files, mapped=True):
                 sections[name][section] = piece
@@ -172,6 +172,15 @@ def _note_version(tables: dict[str, Table], folder: Path, version: str) -> None:
     place = str(folder.resolve())
     for name, table in tables.items():
         table.store.note_version(place, version, name)
+
+
+def kind_of(manifest: Manifest) -> str:
+    """An export has that of what it was made from."""
+    return manifest["kind"].removeprefix(EXPORTED)
+
+
+def is_export(manifest: Manifest) -> bool:
+    return manifest["kind"].startswith(EXPORTED)
 
 
 def named(kind: str) -> str:

@@ -57,7 +57,7 @@ def refresh(table: Table, path: str | os.PathLike[str], column: str | None) -> b
 def _chosen(folder: Path, column: str | None) -> tuple[str, str]:
     """The kind of checkpoint and the table's name. Of a model, a column's embeddings or else its weights."""
     manifest = folders.read_manifest(folder)
-    if column is None and manifest["kind"].endswith("model"):
+    if column is None and states.kind_of(manifest) == "model":
         raise CheckpointError(
             f"{folder} holds {states.named(manifest['kind'])}. Name a column, to get its table."
         )

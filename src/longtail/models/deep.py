@@ -171,7 +171,7 @@ class Deep(Model):
         return scores
 
     def _counters(self, block: Block, keys: Keys) -> tuple[Counts, Counts]:
-        return block.counts, lambda: self._wiring.counts_of(block, keys)
+        return lambda: block.counts, lambda: self._wiring.counts_of(block, keys)
 
     def _sparse(self, block: Block, copy: Copy, rows: int, positions: int) -> Sparse:
         arrays = empty_arrays(self._wiring, self.design.dim, rows, positions)

@@ -1,6 +1,7 @@
 """A model's view of a batch: which weights each row uses."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -82,6 +83,7 @@ class Block:
         first = (feature - len(self.uses)) * len(self)
         return self.bags[first : first + len(self)].values
 
+    @functools.cached_property
     def counts(self) -> np.ndarray:
         """How often the rows use each of ``keys``. Dense terms count as unused."""
         counts = np.zeros(len(self.keys), np.int64)

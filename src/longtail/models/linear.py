@@ -32,7 +32,7 @@ class Linear(Model):
         self._group = Group(list(self.tables.values()))
 
     def read(self, block: Block, *, to_learn: bool = False) -> Lent:
-        return self._group.read(block.keys, block.starts, block.counts if to_learn else None)
+        return self._group.read(block.keys, block.starts, (lambda: block.counts) if to_learn else None)
 
     def scores(self, block: Block, records: Lent | None = None) -> np.ndarray:
         scores = np.full(len(block), self.offset, np.float32)
@@ -40,7 +40,9 @@ class Linear(Model):
         return scores
 
     def learn(self, block: Block, bounds: np.ndarray, *, rare: int = 0, again: bool = False) -> np.ndarray:
-        with self._group.editing(block.keys, block.starts, block.counts, len(bounds) - 1, again) as records:
+        with self._group.editing(
+            block.keys, block.starts, lambda: block.counts, len(bounds) - 1, again
+        ) as records:
             return self.learn_records(block, bounds, records, self.optimizers, self.step)
 
     def learn_records(

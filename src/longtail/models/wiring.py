@@ -71,7 +71,7 @@ class Wiring:
 
     def counts_of(self, block: Block, keys: Keys) -> np.ndarray:
         """How often the block uses each of ``keys``."""
-        counts, own = np.zeros(len(keys.keys), np.int64), block.counts()
+        counts, own = np.zeros(len(keys.keys), np.int64), block.counts
         for feature in self.wires[:, FEATURE]:
             start, end = block.starts[feature : feature + 2]
             counts[keys.record_of[start:end]] += own[start:end]

@@ -64,6 +64,10 @@ class Changes:
         """Stamps go round, so it also passes a few ids whose last change is very old."""
         return bits, upkeep.BY_EPOCH, since % EPOCHS, self._epoch - since
 
+    def are_since(self, stamps: np.ndarray, since: int) -> np.ndarray:
+        """``test``, on stamps that are not in the index."""
+        return (stamps - since % EPOCHS) % EPOCHS <= self._epoch - since
+
     def removed(self, since: int) -> np.ndarray:
         """Ids that may have been removed, in ascending order."""
         ids = np.concatenate(

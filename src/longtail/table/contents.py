@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from longtail.kernels.index import ADDRESS, EPOCHS, WAITS
+from longtail.kernels.index import ADDRESS, WAITS
 from longtail.kernels.ledger import COUNT_BITS, MOST_COUNT
 from longtail.kernels.memory import CACHE_LINE
 from longtail.policies import BloomFilter, Policies
@@ -124,7 +124,6 @@ def _counters(table: "Described", since: int | None) -> Iterator[Columns]:
         if since is None:
             numbers = np.flatnonzero(lines.view(np.int64).any(axis=1))
         else:
-            _, _, first, more = store.changes.test(0, since)
-            numbers = np.flatnonzero((store.bloom.epochs[span] - first) % EPOCHS <= more)
+            numbers = np.flatnonzero(store.changes.are_since(store.bloom.epochs[span], since))
         if len(numbers):
             yield {"line": numbers + span.start, "counters": lines[numbers]}

@@ -23,15 +23,15 @@ def _key(section: str, column: str) -> str:
 
 def to_tensors(table: Table) -> dict[str, torch.Tensor]:
     with table.locks.changes:
-        store = table.writable
+        store, description = table.writable, table.describe()
         counts = {
             "rows": len(table),
             "waiting": table.waiting,
             "bloom": len(store.bloom.lines) if store.bloom else 0,
         }
-        settings = json.dumps({"format": _FORMAT, **table.describe()}).encode()
+        settings = json.dumps({"format": _FORMAT, **description}).encode()
         arrays = {"settings": np.frombuffer(settings, np.uint8).copy()}
-        for section, shapes in contents.shapes(table.describe(), store.layout).items():
+        for section, shapes in contents.shapes(description, store.layout).items():
             own: Columns = {
                 name: np.empty((counts[section], *shape), dtype) for name, (shape, dtype) in shapes.items()
             }

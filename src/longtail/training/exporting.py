@@ -24,9 +24,9 @@ def export(source: Path, out: Path, int8: bool, budget: Budget | None) -> dict[s
         raise CheckpointError(f"{out} is for an unfinished run, which an export would replace. Use another.")
     require_published(source)
     manifest = folders.read_manifest(source)
-    if manifest["kind"].startswith(checkpoint.EXPORTED) and not is_parquet:
+    if checkpoint.is_export(manifest) and not is_parquet:
         raise CheckpointError(f"{source} is a read-only export already. Export what it was made from.")
-    kind = "table" if manifest["kind"].endswith("table") else "model"
+    kind = "table" if checkpoint.kind_of(manifest) == "table" else "model"
     state = checkpoint.load(source, kind, budget)
     linear = linear_features(Schema.from_json(state.details["schema"])) if kind == "model" else []
     features = {each.table_name: each for each in (*linear, *(f._replace(is_embedded=True) for f in linear))}

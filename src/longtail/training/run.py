@@ -149,7 +149,7 @@ def _starting_point(request: Request, reporter: Reporter) -> tuple[Trained | Non
         trained = progress.trained
         reporter.note(f"Resuming the unfinished run after {progress.row} rows of epoch {progress.epoch + 1}.")
     elif folders.is_published(out):
-        if folders.read_manifest(out)["kind"].startswith(checkpoint.EXPORTED):
+        if checkpoint.is_export(folders.read_manifest(out)):
             raise LongtailError(
                 f"{out} holds an export, which cannot learn. Resume the model that it came from."
             )

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from longtail import checkpoint
 from longtail.checkpoint import folder as folders
 from longtail.data.schema import Schema
 from longtail.training.strongest import strongest_weights
@@ -41,21 +42,16 @@ def summarize(trained: Trained, top: int) -> dict[str, Any]:
 
 def describe_table(folder: Path) -> dict[str, Any] | None:
     """From the manifest alone, if the folder holds a single table."""
-    if not folders.is_published(folder) or not (manifest := folders.read_manifest(folder))["kind"].endswith(
-        "table"
-    ):
+    manifest = folders.read_manifest(folder) if folders.is_published(folder) else None
+    if manifest is None or checkpoint.kind_of(manifest) != "table":
         return None
     shown = {
         name: value
         for name, value in manifest["tables"][0].items()
-        if name not in ("name", "file", "faded_at")
+        if name not in ("name", "file", "faded_at") and value not in (None, [])
     }
     sizes = {"deltas": len(manifest["chain"]) - 1, "bytes": sum(manifest["files"].values())}
-    return {
-        "kind": manifest["kind"],
-        **{name: value for name, value in shown.items() if value not in (None, [])},
-        **sizes,
-    }
+    return {"kind": manifest["kind"], **shown, **sizes}
 
 
 def describe_schema(schema: Schema) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from longtail import checkpoint
 from longtail.checkpoint import folder as folders
 from longtail.data.names import Names
 from longtail.errors import LongtailError
@@ -62,7 +63,7 @@ def first_embeddings(
             raise LongtailError(
                 f"--embeddings names {column!r}, which has no embeddings of ids in this model."
             )
-        is_model = folders.read_manifest(Path(folder))["kind"].endswith("model")
+        is_model = checkpoint.kind_of(folders.read_manifest(Path(folder))) == "model"
         source = Table.load(folder, column=column if is_model else None, memory=budget)
         if source.dim != own.dim:
             raise LongtailError(f"--embeddings: the rows in {folder} need --dim {source.dim}, not {own.dim}.")
