@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 
 import longtail as lt
 from longtail.cli import main
-from longtail.training.progress import Keeper
+from longtail.training.progress import FolderKeeper as Keeper
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -91,7 +91,7 @@ def interrupted(cli, monkeypatch):
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Makes a few thousand rows behave like a large file: many chunks, many blocks, a short sample."""
-    monkeypatch.setattr("longtail.data.delimited._CHUNK_BYTES", 4096)
+    monkeypatch.setattr("longtail.data.text._CHUNK_BYTES", 4096)
     monkeypatch.setattr("longtail.training.reading._VALUES_PER_BLOCK", 1)
     monkeypatch.setattr("longtail.training.intake.SAMPLE_ROWS", 500)
     monkeypatch.setattr("longtail.training.intake.SMALL_ROWS", 1500)

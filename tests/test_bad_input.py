@@ -54,12 +54,14 @@ def test_a_bad_row_is_named(untouched_model, refused, command, row, line, words)
         ("bad.csv.gz", gzip.compress(b"label,a\n" + b"1,x\n0,y\n" * 999)[:-12], "cannot be read"),
         ("bad.csv.gz", b"label,a\n1,x\n", "cannot be read"),
         ("bad.parquet", b"label,a\n1,x\n", "cannot be read"),
-        ("bad.csv", b"\x89PNG\0\0\0", "not UTF-8 text"),
+        ("bad.csv", b"\x89PNG\0\0\0", "not text"),
         ("bad.csv", b"click,a\n1,x\n0,y\n", "pass --label"),
         ("bad.csv", b"label,a,a\n1,x,y\n", "two columns are named 'a'"),
-        ("bad.csv", b"label;a\n1;2\n0;1,5\n", "'1,5' looks like a number"),
+        ("bad.csv", b"label;a\n1;2\n0;1,500\n", "--decimal"),
         ("bad.csv", b'label,a\n1,"$1,200.50"\n0,$3\n', "--categorical a"),
-        ("bad.csv", b"My report\n\nlabel,a\n1,x\n", "title"),
+        ("bad.csv", b"My report\n\n1,x\n0,y\n", "--skip-lines"),
+        ("bad.csv", b"label,a\n7,1,x\n8,0,y\n", "has 2 names, but the rows below have 3 fields"),
+        ("bad.xlsx", b"PK\x03\x04\0\0", "save it as CSV"),
         ("bad.csv", b"label,a\n,x\n,y\n", "label is missing"),
         ("bad.csv", b"label\n1\n0\n", "no column to learn from"),
         ("bad.csv", b"label,a\n1,x\n1,y\n", "every label is '1'"),
@@ -113,7 +115,7 @@ def test_bad_values_in_parquet(untouched_model, refused):
     for column, words in [
         ({"price": [*ROWS["price"][:-1], float("inf")]}, "bad.parquet, row 3000, column 'price'"),
         ({"user": [*ROWS["user"][:-1], 2.0**60]}, "row 3000, column 'user': 1.15292e+18 is too large"),
-        ({"site": [{"a": 1}] * 3000}, "--ignore site"),
+        ({"site": [[{"a": 1}]] * 3000}, "--ignore site"),
     ]:
         pq.write_table(pa.table(ROWS | column), "bad.parquet")
         assert words in refused("train bad.parquet --overwrite")

@@ -108,7 +108,7 @@ CELLS = st.text(',"\n\r a5', max_size=6)
     st.sampled_from(["\n", "\r\n"]),
 )
 def test_text_is_cut_only_between_rows(tmp_path, monkeypatch, rows, chunk_bytes, newline):
-    monkeypatch.setattr("longtail.data.delimited._CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr("longtail.data.text._CHUNK_BYTES", chunk_bytes)
     columns = dict(zip(["label", "b"], zip(*rows, strict=True), strict=True))
     path = write_csv(tmp_path / "rows.csv", columns, lineterminator=newline, quoting=csv.QUOTE_ALL)
     tables = [piece.chunk.table for piece in Files([path], Expected()).pieces(["label", "b"])]

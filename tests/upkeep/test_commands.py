@@ -13,7 +13,7 @@ from helpers import contents, model_contents, part, write_csv
 import longtail as lt
 from longtail import checkpoint
 from longtail.checkpoint import folder as folders
-from longtail.training.progress import Keeper
+from longtail.training.progress import FolderKeeper as Keeper
 
 USERS = "values:['user']"
 DEEP = "--model deepfm --dim 4 --hidden 8"

@@ -12,7 +12,7 @@ import xxhash
 
 from longtail.errors import CheckpointError
 
-VERSION = 2
+VERSION = 3
 MANIFEST = "longtail-manifest.json"
 LOCK = "longtail.lock"
 _PARTIAL = "longtail-partial.tmp"

@@ -64,7 +64,9 @@ def _chosen(folder: Path, column: str | None) -> tuple[str, str]:
     if column is None:
         return _KIND, _NAME
     names = {saved["name"] for saved in manifest["tables"]}
-    for name in (f"{part}{role}:{[column]}" for part in ("embedded ", "") for role in ("values", "list")):
+    for name in (
+        f"{part}{role}:{[column]}" for part in ("embedded ", "") for role in ("values", "list", "sparse")
+    ):
         if name in names:
             return "model", name
     raise CheckpointError(f"{folder} holds no table for the ids of a column {column!r}.")

@@ -1,9 +1,10 @@
 """The commands and their options. Each imports what it needs when it runs, so that --help is quick."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +12,9 @@ import longtail
 from longtail.cli import options
 from longtail.cli.options import PATH, list_option, number_option, pair_option
 from longtail.cli.terminal import metric_lines, say, show, show_json, summary_lines
+
+if TYPE_CHECKING:
+    from longtail.data.source import Dialect
 
 
 def _show_result(title: str, metrics: dict[str, Any], as_json: bool) -> None:
@@ -37,6 +41,9 @@ def app() -> None:
 @list_option("--ignore", "Columns to leave out.")
 @list_option("--categorical", "Columns to read as ids only.")
 @list_option("--numeric", "Columns to read as numbers only.")
+@list_option("--time", "Columns to read as dates or times, even if they are numbers.")
+@list_option("--sparse", "Columns of names with values, as in '3:0.5 blue' or a JSON object.")
+@options.dates
 @list_option("--cross", "Learn a weight for each combination of these columns. Repeatable.", nested=True)
 @options.lists
 @pair_option(
@@ -92,8 +99,7 @@ def app() -> None:
 @options.json_flag
 def train(
     data: tuple[Path, ...],
-    delimiter: str | None,
-    no_quotes: bool,
+    dialect: "Dialect",
     out: Path,
     valid: tuple[Path, ...],
     resume: bool,
@@ -109,11 +115,10 @@ def train(
 ) -> None:
     """Train a model and save it.
 
-    DATA is one or more CSV, TSV or Parquet files, or folders of them.
+    DATA is one or more files, folders of them, or - for standard input.
     """
     try:
         from longtail.cli.reporter import reporting
-        from longtail.data.source import Dialect
         from longtail.table.budget import budget_of
         from longtail.training import run
         from longtail.training.settings import Settings
@@ -126,7 +131,7 @@ def train(
             resume,
             overwrite,
             save_every,
-            Dialect(delimiter, not no_quotes),
+            dialect,
             publish_every,
             budget_of(memory, spill_dir),
             embeddings or (),
@@ -143,76 +148,106 @@ def train(
 @options.model_folder
 @options.data_files
 @options.lists
+@options.dates
 @options.function
 @options.positive
 @options.negative
+@click.option("--group", metavar="COLUMN", help="Also measure AUC within each of its values, such as a user.")
+@click.option("--report", type=PATH, metavar="FILE.html", help="Also write a page with charts.")
 @options.spilling
 @options.threads
 @options.json_flag
 def evaluate(
     model: Path,
     data: tuple[Path, ...],
-    delimiter: str | None,
-    no_quotes: bool,
-    lists: list[list[str]] | None,
+    dialect: "Dialect",
     function: str | None,
-    positive: list[str] | None,
-    negative: list[str] | None,
+    group: str | None,
+    report: Path | None,
     memory: str | None,
     spill_dir: Path | None,
     threads: int | None,
     as_json: bool,
+    **spellings: Any,
 ) -> None:
     """Measure a model on labelled rows."""
+    from longtail._files import replacing
+    from longtail.cli.predictions import check_not_an_input
     from longtail.cli.reporter import reporting
-    from longtail.data.source import Dialect
+    from longtail.data.listing import files_in
     from longtail.table.budget import budget_of
     from longtail.training import scoring, structure
+    from longtail.training.settings import Settings
     from longtail.training.trained import Trained
 
-    with reporting(threads) as reporter:
-        loaded = Trained.load(model, function, budget_of(memory, spill_dir)).model
-        structure.add_separators(loaded.schema, lists)
-        structure.add_classes(loaded.schema, positive, negative)
-        metrics = scoring.evaluate(loaded, data, Dialect(delimiter, not no_quotes), reporter)
-    _show_result(f"The model in {model}", metrics, as_json)
+    with contextlib.ExitStack() as stack:
+        if report:
+            from longtail.report import render
+
+            check_not_an_input(
+                "--report",
+                report,
+                [*(each for path in data for each in files_in(path)), *model.glob("longtail-*")],
+            )
+            page = stack.enter_context(replacing(report))
+        reporter = stack.enter_context(reporting(threads))
+        trained = Trained.load(model, function, budget_of(memory, spill_dir))
+        structure.add_spellings(trained.model.schema, Settings(**spellings))
+        evaluation = scoring.evaluate(trained.model, data, dialect, reporter, group)
+        if report:
+            page.write(
+                render(trained, evaluation, model.resolve().name, [path.name for path in data]).encode()
+            )
+    _show_result(f"The model in {model}", evaluation.metrics, as_json)
 
 
 @app.command()
 @options.model_folder
 @options.data_files
 @options.lists
+@options.dates
 @options.function
+@list_option("--keep", "Columns to copy to the output, which then has a header.")
 @click.option("--out", type=PATH, metavar="FILE", help="Write here instead of to standard output.")
+@click.option(
+    "--out-format",
+    type=click.Choice(["csv", "tsv", "jsonl", "parquet"], False),
+    help="Default: by the name of --out, else csv.",
+)
 @options.spilling
 @options.threads
 def predict(
     model: Path,
     data: tuple[Path, ...],
-    delimiter: str | None,
-    no_quotes: bool,
-    lists: list[list[str]] | None,
+    dialect: "Dialect",
     function: str | None,
+    keep: list[str] | None,
     out: Path | None,
+    out_format: str | None,
     memory: str | None,
     spill_dir: Path | None,
     threads: int | None,
+    **spellings: Any,
 ) -> None:
     """Print one prediction a line, in the order of the rows."""
-    from longtail.cli.predictions import write_predictions
+    from longtail.cli.predictions import PREDICTION, write_predictions
     from longtail.cli.reporter import reporting
     from longtail.data.files import Files
-    from longtail.data.source import Dialect
     from longtail.table.budget import budget_of
     from longtail.training import scoring, structure
+    from longtail.training.settings import Settings
     from longtail.training.trained import Trained
 
+    if PREDICTION in (keep := list(dict.fromkeys(keep or ()))):
+        raise click.BadParameter(f"{PREDICTION!r} is the name of the new column.", param_hint="--keep")
     with reporting(threads, bar=out is not None or not sys.stdout.isatty()) as reporter:
         loaded = Trained.load(model, function, budget_of(memory, spill_dir)).model
-        structure.add_separators(loaded.schema, lists)
-        files = Files(data, loaded.schema.expected(Dialect(delimiter, not no_quotes)))
-        protected = [*files.paths, *model.glob("longtail-*")]
-        write_predictions(scoring.predict(loaded, files, reporter), out, protected)
+        structure.add_spellings(loaded.schema, Settings(**spellings))
+        files = Files(data, loaded.schema.expected(dialect, keep))
+        protected = [*(each.path for each in files.inputs), *model.glob("longtail-*")]
+        write_predictions(
+            scoring.predict(loaded, files, reporter, keep), out, out_format, protected, reporter
+        )
 
 
 @app.command()

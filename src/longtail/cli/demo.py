@@ -27,7 +27,7 @@ def run_demo(rows: int, out: Path | None, reporter: Reporter) -> dict[str, Any]:
         write_click_log(clicks, rows, seed=0)
         logits, labels = write_click_log(test, _TEST_ROWS, seed=1)
         train(Request([clicks], out, Settings()), reporter)
-        metrics = evaluate(Trained.load(out).model, [test], Dialect(), reporter)
+        metrics = evaluate(Trained.load(out).model, [test], Dialect(), reporter).metrics
     by_score = np.zeros(2 * BINS)
     add_binary(
         logits.astype(np.float32), labels.astype(np.float32), np.ones(_TEST_ROWS, np.float32), by_score

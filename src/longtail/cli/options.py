@@ -1,6 +1,8 @@
 """Kinds of option, and those that several commands share."""
 
+import codecs
 import csv
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -50,13 +52,48 @@ def widths(context: click.Context, option: click.Parameter, given: str | None) -
     return None if given is None else [click.INT(width, option, context) for width in _split(given)]
 
 
-def data_files(command: Any) -> Any:
-    """The files, and how to read those that are text."""
-    quotes = click.option("--no-quotes", is_flag=True, help='In text files, " is a letter like any other.')
-    delimiter = click.option(
+def _encoding(context: click.Context, option: click.Parameter, given: str | None) -> str | None:
+    try:
+        "".encode(given or "ascii")  # Not every codec is for text.
+        return given and codecs.lookup(given).name.removesuffix("-sig")
+    except LookupError:
+        raise click.BadParameter(f"{given!r} is no encoding. Try utf-8, utf-16 or cp1252.") from None
+
+
+_FORMATS = ("csv", "parquet", "arrow", "jsonl", "libsvm", "libffm", "vw", "tfrecord")
+_DIALECT = [
+    click.option(
+        "--format", type=click.Choice(_FORMATS, False), help="Default: by each file's name or start."
+    ),
+    click.option(
         "--delimiter", metavar="CHARACTER", callback=_one_character, help="In text files. Default: detected."
-    )
-    return click.argument("data", nargs=-1, required=True, type=PATH)(delimiter(quotes(command)))
+    ),
+    click.option("--no-quotes", is_flag=True, help='In text files, " is a letter like any other.'),
+    click.option("--encoding", metavar="NAME", callback=_encoding, help="Of text files. Default: detected."),
+    click.option(
+        "--decimal", type=click.Choice(".,"), help="The mark in 1,234 or 1.234. Default: as elsewhere."
+    ),
+    number_option(
+        "--skip-lines", "How many stand above the table. Default: a title's.", click.IntRange(0, 500)
+    ),
+    list_option("--columns", "Names for all the fields of delimited text, in place of a header's."),
+    click.option("--skip-bad-rows", is_flag=True, help="Count and leave out rows that cannot be read."),
+]
+
+
+def data_files(command: Any) -> Any:
+    """The files, and how to read them, which the command gets as ``dialect``."""
+
+    @functools.wraps(command)
+    def with_dialect(no_quotes: bool, **arguments: Any) -> None:
+        from longtail.data.source import Dialect
+
+        given = {name: arguments.pop(name) for name in Dialect._fields if name != "quotes"}
+        command(dialect=Dialect(quotes=not no_quotes, **given), **arguments)
+
+    for option in reversed(_DIALECT):
+        with_dialect = option(with_dialect)
+    return click.argument("data", nargs=-1, required=True, type=PATH)(with_dialect)
 
 
 model_folder = click.argument("model", type=PATH)
@@ -68,6 +105,7 @@ lists = pair_option(
     "COLUMN=SEPARATOR",
     "Text that is a list, as in 'genres=|' or tags=space. Repeatable.",
 )
+dates = click.option("--dates", metavar="ORDER", help="Of 01/02/2024: day-first or month-first.")
 positive = list_option("--positive", "Label values of the positive class.")
 negative = list_option("--negative", "Label values of the negative class.")
 threads = number_option(

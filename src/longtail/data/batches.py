@@ -8,13 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from longtail.data.files import Piece
+from longtail._arrow import to_arrow
 from longtail.data.keys import BadValue, keys_and_forms, shown
 from longtail.data.labels import read_targets, read_weights
 from longtail.data.lists import read_lists
-from longtail.data.numbers import check_finite, numbers_from_keys, strict_numbers
+from longtail.data.numbers import check_finite, numbers_from_keys, refuse_dressed_numbers, strict_numbers
+from longtail.data.pieces import Piece
 from longtail.data.ragged import Ragged
-from longtail.data.schema import BOTH, ID, LIST, NUMBER, Schema
+from longtail.data.schema import BOTH, ID, LIST, NUMBER, SPARSE, TIME_PARTS, Schema
+from longtail.data.sparse import read_sparse
+from longtail.data.times import DAY, part_of, read_times
 from longtail.kernels.text import MISSING_KEY
 
 _ARRAYS = ("keys", "numbers", "labels", "weights")
@@ -35,15 +38,17 @@ class Batch:
     numbers: np.ndarray  # For those of kind BOTH, then NUMBER. NaN is missing.
     labels: np.ndarray
     weights: np.ndarray
-    lists: list[Ragged]  # The keys of each column of kind LIST.
+    lists: list[Ragged]  # The keys of each column of kind LIST, then SPARSE.
     share: float = 0.0  # How much of the input has been read.
     texts: dict[str, Texts] = field(default_factory=dict)  # By column.
+    scores: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))  # Once a model has seen it.
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Batch":
         arrays = {name: getattr(self, name)[..., rows] for name in _ARRAYS}
+        arrays["scores"] = self.scores[rows] if len(self.scores) else self.scores
         return dataclasses.replace(self, **arrays, lists=[each[rows] for each in self.lists], texts={})
 
 
@@ -69,8 +74,21 @@ def regroup(batches: Iterable[Batch], rows: int, skip: int = 0) -> Iterator[list
         yield group
 
 
+def with_times(schema: Schema, table: pa.Table) -> pa.Table:
+    """Each column of times as days since 1970, and its parts as further columns."""
+    for column in schema.columns:
+        if column.time:
+            minutes = read_times(column.name, table[column.name], column.time)
+            place = table.schema.get_field_index(column.name)
+            table = table.set_column(place, column.name, to_arrow(minutes / DAY))
+            for part in TIME_PARTS:
+                table = table.append_column(f"{column.name}:{part}", part_of(minutes, part))
+    return table
+
+
 def encode_features(schema: Schema, table: pa.Table) -> Batch:
     """Any thread may run this. Labels are left at 0 and weights at 1."""
+    table = with_times(schema, table)
     both, plain = ([column.name for column in schema.of_kind(kind)] for kind in (BOTH, NUMBER))
     columns = schema.of_kind(BOTH, ID)
     keyed = table.select([column.name for column in columns])
@@ -78,6 +96,7 @@ def encode_features(schema: Schema, table: pa.Table) -> Batch:
     numbers, others = numbers_from_keys(keyed, len(both), keys, forms)
     for i, rows in others.items():
         check_finite(both[i], keyed[i], numbers[i], _advice(both[i]))
+        refuse_dressed_numbers(both[i], keyed[i], rows)
         has_no_key = np.isnan(numbers[i]) if columns[i].has_fractions else np.floor(numbers[i]) != numbers[i]
         has_no_key[rows] = False  # Other text is an id, but "NA" is missing.
         keys[i, has_no_key] = MISSING_KEY
@@ -87,6 +106,7 @@ def encode_features(schema: Schema, table: pa.Table) -> Batch:
         )
     texts = {both[i]: Texts(rows, shown(keyed[i], rows[0])) for i, rows in others.items() if len(rows)}
     lists = [read_lists(column, table[column.name]) for column in schema.of_kind(LIST)]
+    lists += [read_sparse(column.name, table[column.name]) for column in schema.of_kind(SPARSE)]
     labels, weights = np.zeros(len(table), np.float32), np.ones(len(table), np.float32)
     return Batch(keys, numbers, labels, weights, lists, texts=texts)
 
@@ -97,23 +117,37 @@ def _advice(name: str) -> str:
 
 def add_targets(schema: Schema, piece: Piece, batch: Batch) -> Batch:
     """Read labels and weights. Pieces must come in order, as a later one may bring the second class."""
-    table = piece.chunk.table
-    with piece.naming_errors():
-        read = schema.classes.read if schema.classes else read_targets
-        batch.labels = read(schema.label, table[schema.label])
+    rows = piece.in_chunk(np.arange(len(batch)))
+
+    def read(table: pa.Table) -> Batch:
+        own = (
+            batch
+            if len(table) == len(batch)
+            else batch[np.searchsorted(rows, piece.in_chunk(np.arange(len(table))))]
+        )
+        own.labels = (schema.classes.read if schema.classes else read_targets)(
+            schema.label, table[schema.label]
+        )
         if schema.weight:
-            batch.weights = read_weights(schema.weight, table[schema.weight])
-        unlabelled = np.isnan(batch.labels)
-        if not (unlabelled.any() or np.isnan(batch.weights).any()):
-            return batch
-        # Spreadsheets save empty rows as a line of bare separators.
-        blank = unlabelled & (batch.keys == MISSING_KEY).all(axis=0) & np.isnan(batch.numbers).all(axis=0)
-        for each in batch.lists:
-            blank &= each.lengths == 0
-        for name, role, values in (
-            (schema.label, "label", batch.labels),
-            (schema.weight, "weight", batch.weights),
-        ):
-            if (absent := np.isnan(values) & ~blank).any():
-                raise BadValue(str(name), absent.argmax(), f"the {role} is missing")
-        return batch[~blank]
+            own.weights = read_weights(schema.weight, table[schema.weight])
+        return _without_blank_rows(schema, piece, own)
+
+    return piece.sifted(read)
+
+
+def _without_blank_rows(schema: Schema, piece: Piece, batch: Batch) -> Batch:
+    """Spreadsheets save empty rows as a line of bare separators."""
+    unlabelled = np.isnan(batch.labels)
+    if not (unlabelled.any() or np.isnan(batch.weights).any()):
+        return batch
+    blank = unlabelled & (batch.keys == MISSING_KEY).all(axis=0) & np.isnan(batch.numbers).all(axis=0)
+    for each in batch.lists:
+        blank &= each.lengths == 0
+    for name, role, values in (
+        (schema.label, "label", batch.labels),
+        (schema.weight, "weight", batch.weights),
+    ):
+        if len(absent := np.flatnonzero(np.isnan(values) & ~blank)):
+            raise BadValue(name, absent, f"the {role} is missing")
+    piece.good = piece.in_chunk(np.flatnonzero(~blank))
+    return batch[~blank]

@@ -1,77 +1,100 @@
-"""A list of files and folders as one stream of rows, each of which can say where it came from."""
+"""Files, folders, pipes and tables as one stream of rows, each of which can say where it came from."""
 
 import contextlib
 import functools
+import lzma
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from longtail.data.delimited import Delimited
+from longtail.data.formats import format_of, open_source
+from longtail.data.formats.columnar import Frame
+from longtail.data.formats.partitions import partitioned
+from longtail.data.inputs import Input
 from longtail.data.keys import BadValue
 from longtail.data.listing import files_in
+from longtail.data.names import folded
+from longtail.data.pieces import Piece
 from longtail.data.pipeline import in_background, parallel_map
-from longtail.data.schema import LIST, Schema
-from longtail.data.source import BadRow, Chunk, Expected, Source
+from longtail.data.records import Fields, Records
+from longtail.data.schema import Schema
+from longtail.data.source import HELD, KEPT, SPARSE, Chunk, Expected, Job, Source
 from longtail.errors import DataError
 
 MOST_COLUMNS = 20_000
+_SURVEYED_BYTES = 64 << 20  # Of formats whose rows name their own fields, for a new model's columns.
 
 Convert = Callable[[pa.Table], Any]
 
 
-@dataclass
-class Piece:
-    """A chunk, and its place in the input."""
+class Named(NamedTuple):
+    """Rows in memory."""
 
-    source: Source
-    chunk: Chunk
-    first_row: int
-    first_line: int
-    share: float  # How much of the whole input has been read.
-    converted: Any = None
-
-    def place(self, row: int) -> str:
-        return _place(self.source, self.first_row + row, self.first_line + (self.chunk.line_of or int)(row))
-
-    @contextlib.contextmanager
-    def naming_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except BadValue as error:
-            raise DataError(f"{self.place(error.row)}, column {error.column!r}: {error}.") from None
+    name: str
+    table: pa.Table
 
 
-def _place(source: Source, row: int, line: int) -> str:
-    return f"{source.path}, row {row}" + (f" (line {line})" if source.first_line and line != row else "")
+Given = Sequence[Path | Named]
+
+
+class _Entry(NamedTuple):
+    input: Input
+    format: str
+    folders: Sequence[str]  # Those whose names may hold columns.
 
 
 class Files:
     """Files are read in the order given, and those of a folder in the order of their names."""
 
-    def __init__(self, paths: Sequence[Path], expected: Expected) -> None:
-        self.paths = [file for path in paths for file in files_in(path)]
-        self.name = str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
-        self._sizes = [path.stat().st_size for path in self.paths]
-        self.size = sum(self._sizes)
-        self.first = _open(self.paths[0], expected)
+    def __init__(self, given: Given, expected: Expected) -> None:
+        self._entries = [entry for each in given for entry in _entries(each, expected)]
+        self.inputs = [entry.input for entry in self._entries if isinstance(entry, _Entry)]
+        first = self._entries[0]
+        self.name = (
+            first.name
+            if isinstance(first, Named)
+            else first.input.name
+            if first.input.is_pipe
+            else str(given[0])
+        )
+        self.name += f" and {len(given) - 1} more" * (len(given) > 1)
+        self.skipped = 0  # Bad rows, in the last whole pass.
+        self._expected, self._fields = expected, Fields()
+        self._survey()
+        self.first = self._open(first)
         if not expected.columns:
-            expected = Expected(
-                None, tuple(self.first.names.all), self.first.has_header, (), expected.dialect
-            )
-        self._expected = expected
+            known = {"columns": tuple(self.first.names.all), "had_header": self.first.has_header}
+            self._expected = expected._replace(label=None, **known)  # type: ignore[arg-type]
 
-    def check_columns(self, schema: Schema, *, labelled: bool) -> None:
+    @property
+    def size(self) -> int:
+        """In bytes, without pipes and tables."""
+        return sum(each.size for each in self.inputs)
+
+    @property
+    def notes(self) -> list[str]:
+        """What was assumed of the files, each for the first of which it was."""
+        firsts = {note: each.name for each in reversed(self.inputs) for note in each.notes}
+        return [f"{name}: {note}." for note, name in firsts.items()]
+
+    def keep_pipes(self) -> None:
+        """Let them be read more than once."""
+        for each in self.inputs:
+            each.on_disk()
+
+    def check_columns(self, schema: Schema, *, labelled: bool, kept: Sequence[str] = ()) -> None:
         """Refuse now what reading would refuse only on reaching a later file."""
-        lists = {column.name for column in schema.of_kind(LIST)}
-        for path in self.paths:
-            source = self._source(path)
+        kinds = {column.name: column.kind for column in schema.columns}
+        for source in self._sources():
+            self._positions(source, kept)
             for name, position in self._positions(source, schema.inputs(labelled=labelled)).items():
-                if source.names.all[position] in source.lists and name not in lists:
+                stored = source.nested.get(source.names.all[position])
+                if stored and kinds.get(name) not in (stored, SPARSE):
+                    needed = HELD.get(kinds.get(name, ""), "single values")
                     raise DataError(
-                        f"{path}, column {name!r}: it holds lists, where single values are needed."
+                        f"{source.name}, column {name!r}: it holds {HELD[stored]}, where {needed} are needed."
                     )
 
     def pieces(
@@ -82,78 +105,121 @@ class Files:
         ``convert`` runs on each chunk, on the thread that parsed it. Unless it gives None, the chunk then
         drops all columns but ``keep``: memory is freed fastest by the thread that took it.
         """
-        current, row, line, passed = -1, 0, 0, 0
-        work = functools.partial(_run, convert, keep)
-        for file, source, chunk, converted in parallel_map(work, in_background(self._jobs(columns)), spare=4):
+        sizes = [entry.input.size if isinstance(entry, _Entry) else 1 for entry in self._entries]
+        current, row, line, passed, total = -1, 0, 0, 0, sum(sizes) or 1
+        work = functools.partial(self._run, convert, keep)
+        for file, piece, fault in parallel_map(work, in_background(self._jobs(columns)), spare=4):
             if file != current:
-                passed += sum(self._sizes[max(current, 0) : file])
-                current, row, line = file, 1, source.first_line
-            if isinstance(chunk, BadRow):
-                raise DataError(f"{_place(source, row + chunk.row, line + chunk.line)}: {chunk}.")
-            piece = Piece(
-                source, chunk, row, line, (passed + chunk.share * self._sizes[file]) / self.size, converted
-            )
-            if isinstance(converted, BadValue):
-                with piece.naming_errors():
-                    raise converted
-            row, line = row + len(chunk.table), line + chunk.lines
-            if len(chunk.table):
+                passed += sum(sizes[max(current, 0) : file])
+                current, row, line = file, 1, piece.source.first_line
+            piece.first_row, piece.first_line = row, line
+            piece.share = (passed + piece.chunk.share * sizes[file]) / total
+            if fault:
+                raise piece.refusal(fault)
+            row, line = row + len(piece.chunk.table), line + piece.chunk.lines
+            if len(piece.chunk.table):
                 yield piece
 
-    def _source(self, path: Path) -> Source:
-        return self.first if path == self.first.path else _open(path, self._expected)
+    def _open(self, entry: _Entry | Named) -> Source:
+        if isinstance(entry, Named):
+            source: Source = Frame(*entry, self._expected)
+        else:
+            with _reading(entry.input.name):
+                source = open_source(entry.input, entry.format, self._expected, self._fields)
+            source = partitioned(source, entry.folders)
+        _check_width(source.name, len(source.names.all))
+        return source
+
+    def _survey(self) -> None:
+        """Read on until there are rows enough, and all the fields that must be there have come."""
+        surveyed, needed = 0, set(self._expected.kinds)
+        entries = (each for each in self._entries if isinstance(each, _Entry))
+        for entry in (each for each in entries if each.format in ("jsonl", "tfrecord")):
+            source = open_source(entry.input, entry.format, self._expected, self._fields)
+            assert isinstance(source, Records)
+            needed -= {folded(folder.split("=")[0]) for folder in entry.folders if "=" in folder}
+            with _reading(source.name):
+                for size in source.survey():
+                    _check_width(source.name, len(self._fields.types))
+                    surveyed, needed = surveyed + size, needed.difference(map(folded, self._fields.types))
+                    is_enough = surveyed >= _SURVEYED_BYTES * (self._expected.is_new or bool(needed))
+                    if is_enough and (not needed or entry.input.is_pipe):
+                        self._fields.is_settled = True
+                        return
+        self._fields.is_settled = True
+
+    def _sources(self) -> Iterator[Source]:
+        yield self.first
+        yield from map(self._open, self._entries[1:])
 
     def _positions(self, source: Source, columns: Sequence[str]) -> dict[str, int]:
-        if not source.has_header and len(source.names.all) > len(self._expected.columns):
+        is_named = source.has_header or self._expected.dialect.columns
+        if not is_named and len(source.names.all) > len(self._expected.columns):
             counts = f"expected {len(self._expected.columns)} fields but found {len(source.names.all)}"
-            raise DataError(f"{source.path}, row 1: {counts}, and there is no header to match columns by.")
-        return {name: source.names.position(name, "that the model needs") for name in columns}
+            raise DataError(
+                f"{source.name}, row 1: {counts}, and there is no header to match columns by. "
+                "Name the fields with --columns."
+            )
+        return {
+            name: source.names.position(
+                name.removeprefix(KEPT), "to keep" if name[0] == KEPT else "that the model needs"
+            )
+            for name in columns
+        }
 
-    def _jobs(self, columns: Sequence[str]) -> Iterator[tuple[int, Source, Callable[[], Chunk]]]:
-        for file, path in enumerate(self.paths):
-            source = self._source(path)
-            with _reading(path):
+    def _jobs(self, columns: Sequence[str]) -> Iterator[tuple[int, Source, Job]]:
+        for file, source in enumerate(self._sources()):
+            with _reading(source.name):
                 for job in source.chunks(self._positions(source, columns)):
                     yield file, source, job
 
+    def _run(
+        self, convert: Convert | None, keep: Sequence[str], work: tuple[int, Source, Job]
+    ) -> tuple[int, Piece, BadValue | None]:
+        """A fault is returned, for only the reader of all earlier chunks knows its row's number."""
+        file, source, job = work
+        piece = Piece(source, Chunk(_NO_ROWS, 0), self._expected.dialect.skip_bad_rows)
+        try:
+            with _reading(source.name, naming_rows=False):
+                piece.chunk = chunk = job()
+            for fault in sorted(chunk.faults, key=lambda fault: fault.rows[0]):
+                piece.skip(fault)
+            piece.converted = piece.sifted(convert) if convert and len(chunk.table) else None
+        except BadValue as fault:
+            return file, piece, fault
+        if piece.converted is not None:
+            chunk.table = chunk.table.select(keep)
+        return file, piece, None
 
-def _run(
-    convert: Convert | None, keep: Sequence[str], work: tuple[int, Source, Callable[[], Chunk]]
-) -> tuple[int, Source, Any, Any]:
-    """Errors about a row are returned, for only the reader of all earlier chunks knows its number."""
-    file, source, job = work
-    try:
-        with _reading(source.path):
-            chunk = job()
-    except BadRow as error:
-        return file, source, error, None
-    try:
-        converted = convert(chunk.table) if convert and len(chunk.table) else None
-    except BadValue as error:
-        return file, source, chunk, error
-    if converted is not None:
-        chunk.table = chunk.table.select(keep)
-    return file, source, chunk, converted
+
+_NO_ROWS = pa.Table.from_arrays([], [])
+
+
+def _entries(given: Path | Named, expected: Expected) -> Iterator[_Entry | Named]:
+    if isinstance(given, Named):
+        yield given
+        return
+    for path in files_in(given):
+        # A model that learned from a whole partitioned folder can be given any part of it.
+        folders = (path.relative_to(given) if expected.is_new else path.absolute()).parts[:-1]
+        with _reading(str(path)):
+            source = Input(path)
+            source.encoding = expected.dialect.encoding
+            yield _Entry(source, format_of(source, expected.dialect.format), folders)
+
+
+def _check_width(name: str, columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise DataError(f"{name} has {columns:,} columns, and the limit is {MOST_COLUMNS:,}.")
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(name: str, *, naming_rows: bool = True) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError) as error:
-        raise DataError(f"{path} cannot be read: {str(error).strip().splitlines()[0]}") from None
-
-
-def _open(path: Path, expected: Expected) -> Source:
-    if not path.stat().st_size:
-        raise DataError(f"{path}: the file is empty.")
-    with _reading(path):
-        if path.suffix.lower() in (".parquet", ".pq", ".parq"):
-            from longtail.data.parquet import Parquet  # Slow to load.
-
-            source: Source = Parquet(path)
-        else:
-            source = Delimited(path, expected)
-    if len(source.names.all) > MOST_COLUMNS:
-        raise DataError(f"{path} has {len(source.names.all):,} columns, and the limit is {MOST_COLUMNS:,}.")
-    return source
+    except (pa.ArrowException, OSError, EOFError, lzma.LZMAError) as error:
+        raise DataError(f"{name} cannot be read: {str(error).strip().splitlines()[0]}") from None
+    except BadValue as fault:
+        if not naming_rows:
+            raise
+        raise DataError(f"{name}: {fault}.") from None

@@ -10,17 +10,21 @@ import pyarrow as pa
 from longtail._arrow import to_arrow
 from longtail.data.keys import BadValue, as_text, column_keys, whole
 from longtail.data.lists import elements, read_lists
-from longtail.data.numbers import MISSING_TEXT, NUMBER_TEXT, read_numbers
-from longtail.data.schema import BOTH, ID, NUMBER, Column, Scale
+from longtail.data.numbers import (
+    DRESSED_NUMBER,
+    MISSING_TEXT,
+    NUMBER_TEXT,
+    read_numbers,
+    refuse_dressed_numbers,
+)
+from longtail.data.schema import BOTH, ID, NUMBER, TIME_PARTS, Column, Scale
+from longtail.data.times import DAY, infer_time, read_times
 
 _TRIED_FIRST = 256  # Rows that tell most id columns at a glance.
 _NUMBERS_AMONG_VALUES = 0.8  # With a smaller share of numbers among its distinct values, a column holds ids.
 _NO_ID = re.compile(
     r"^[-+]?\d*\.\d*[1-9]\d*(e[-+]?\d+)?$|^\[[^\]]*$|^[^\[]*\]$"
 )  # A fraction, or an inner list's end.
-_DRESSED_NUMBER = re.compile(
-    r"[-+(\u2212]?[$€£¥]? ?(\d{1,3}([,. '\u00a0\u202f]\d{3})+|\d+)([.,]\d+)? ?[$€£¥%]?[-)]?"
-)
 
 
 def sample_column(tables: Sequence[pa.Table], name: str, rows: int) -> pa.Array:
@@ -40,13 +44,29 @@ def measure_lists(column: Column, tables: Sequence[pa.Table], rows: int) -> Colu
     return dataclasses.replace(column, length=max(round(lengths.mean()), 1))
 
 
+def infer_times(name: str, values: pa.Array, is_declared: bool, order: str | None) -> list[Column]:
+    """The features that a column of times gives, or none if it is no such column."""
+    if (time := infer_time(name, values, is_declared)) is None:
+        return []
+    time.order = order or time.order
+    try:
+        minutes = read_times(name, values, time)
+    except BadValue as fault:
+        if not fault.may_be_skipped or len(fault.rows) == len(values):
+            raise
+        minutes = read_times(name, values.take(to_arrow(np.delete(np.arange(len(values)), fault.rows))), time)
+    days = dataclasses.replace(infer_column(name, to_arrow(minutes / DAY), NUMBER), time=time)
+    return [days, *(Column(f"{name}:{part}", ID, part_of=name) for part in TIME_PARTS)]
+
+
 def infer_column(name: str, values: pa.Array, kind: str | None = None) -> Column:
     """Describe a feature. ``kind`` is what the user declared it to be, if anything."""
     if kind is None:
         first = _distinct_texts(values.slice(0, _TRIED_FIRST))
-        _refuse_dressed_numbers(name, first)
         # Hexadecimal ids can look like numbers too, but few do.
         kind = ID if 2 * sum(bool(NUMBER_TEXT.match(text)) for text in first) < len(first) else None
+        if kind == ID and any(map(DRESSED_NUMBER.fullmatch, first[:16])):
+            refuse_dressed_numbers(name, values, read_numbers(values.slice(0, _TRIED_FIRST))[1])
     if kind == ID:
         return Column(name, ID)
     numbers, others = read_numbers(values)
@@ -54,9 +74,8 @@ def infer_column(name: str, values: pa.Array, kind: str | None = None) -> Column
     is_whole = bool((np.floor(present) == present).all())
     if kind is None:
         is_huge = len(present) > 0 and max(-present[0], present[-1]) >= 2**53
-        if len(others):
-            _refuse_dressed_numbers(name, _distinct_texts(values.take(to_arrow(others[:_TRIED_FIRST]))))
         if len(others) and _is_mostly_text(values, numbers, others):
+            refuse_dressed_numbers(name, values, others)
             return Column(name, ID)
         if is_huge and is_whole and not np.isinf(numbers).any():
             return Column(name, ID)
@@ -74,16 +93,6 @@ def _distinct_texts(values: pa.Array) -> list[str]:
         (value or b"").decode(errors="replace").strip() for value in as_text(values).to_pylist()
     )
     return [text for text in texts if text and not MISSING_TEXT.match(text)]
-
-
-def _refuse_dressed_numbers(name: str, texts: list[str]) -> None:
-    """As ids they would lose their size, and 1,234 can be read in two ways."""
-    others = [text for text in texts if not NUMBER_TEXT.match(text)]
-    if others and all(map(_DRESSED_NUMBER.fullmatch, others)):
-        cause = f"{others[0]!r} looks like a number with separators, a unit or an unusual sign"
-        raise BadValue(
-            name, 0, f"{cause}. Write it as in -1234.5, or pass --categorical {name} if it is an id"
-        )
 
 
 def _is_mostly_text(values: pa.Array, numbers: np.ndarray, others: np.ndarray) -> bool:

@@ -11,11 +11,17 @@ from longtail.kernels.text import INTEGER, MISSING, MISSING_KEY, TEXT
 
 
 class BadValue(ValueError):
-    """A value that cannot be used. Whoever knows the file adds where it is."""
+    """Values, or with no column whole rows, that cannot be used. Whoever knows the file adds where they are.
 
-    def __init__(self, column: str, row: int | np.integer, cause: str) -> None:
+    The cause is that of the first. Only an array of rows may be skipped: a single row stands for them all.
+    """
+
+    def __init__(self, column: str | None, rows: int | np.integer | np.ndarray, cause: str) -> None:
         super().__init__(cause)
-        self.column, self.row = column, int(row)
+        self.column, self.rows, self.may_be_skipped = column, np.atleast_1d(rows), np.ndim(rows) > 0
+
+    def moved(self, column: str | None, rows: np.ndarray) -> "BadValue":
+        return BadValue(column, rows if self.may_be_skipped else rows[0], str(self))
 
 
 def hash_ids(values: Any) -> np.ndarray:
@@ -67,7 +73,7 @@ def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.cast(pa.binary())
 
 
-def shown(column: pa.Array | pa.ChunkedArray, row: int) -> str:
+def shown(column: pa.Array | pa.ChunkedArray, row: int | np.integer) -> str:
     """A value as text for people."""
     return (as_text(column[row : row + 1])[0].as_py() or b"").decode(errors="replace").strip()
 

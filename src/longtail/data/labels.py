@@ -3,12 +3,15 @@
 import collections
 import itertools
 import math
+import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from longtail._arrow import to_arrow
 from longtail.data.keys import BadValue, as_text, column_keys, shown
 from longtail.data.numbers import strict_numbers
 from longtail.errors import LongtailError
@@ -16,6 +19,7 @@ from longtail.table.distinct import distinct, first_places
 
 _POSITIVE_WORDS = ("1", "true", "yes", "t", "y")
 _MISSING = ("", "nan", "null")
+_NEITHER = -1.0
 
 
 def _number(value: str) -> float:
@@ -35,7 +39,8 @@ def _distinct(column: Any) -> tuple[Iterator[str], np.ndarray]:
     """The column's values in order of appearance, and which of them each row holds."""
     column = as_text(column)
     keys, codes = distinct(column_keys(column)[0][0])
-    return (shown(column, row) for row in first_places(codes, len(keys)).tolist()), codes
+    firsts = column.take(to_arrow(first_places(codes, len(keys)))).to_pylist()
+    return ((value or b"").decode(errors="replace").strip() for value in firsts), codes
 
 
 def _negative_then_positive(commoner: str, rarer: str) -> tuple[str, str]:
@@ -85,14 +90,12 @@ class Classes:
     def read(self, name: str, column: Any) -> np.ndarray:
         """1 or 0 for each row, and NaN where the label is missing."""
         values, codes = _distinct(column)
-        meanings = []
-        for i, value in enumerate(values):
-            if (meaning := self._meaning(value)) is None:
-                raise BadValue(name, (codes == i).argmax(), self._third_value(value))
-            meanings.append(meaning)
-        return np.array(meanings, np.float32).take(codes)
+        labels = np.array(list(map(self._meaning, values)), np.float32).take(codes)
+        if len(rows := np.flatnonzero(labels == _NEITHER)):
+            raise BadValue(name, rows, self._third_value(shown(column, rows[0])))
+        return labels
 
-    def _meaning(self, value: str) -> float | None:
+    def _meaning(self, value: str) -> float:
         key = canonical(value)
         if key in _MISSING:
             return math.nan
@@ -104,19 +107,26 @@ class Classes:
             if not known:
                 known.append(value)
                 return meaning
-        return None
+        return _NEITHER
 
     def _third_value(self, value: str) -> str:
         positive, negative = (", ".join(map(repr, values)) for values in (self.positive, self.negative))
-        advice = (
-            "To predict a number, pass --task regression. Otherwise list"
-            if math.isfinite(_number(value))
-            else "List"
-        )
-        return (
-            f"{value!r} is a third label value, beside {positive} (positive) and {negative} (negative). "
-            f"{advice} each class's values in --positive and --negative"
-        )
+        cause = f"{value!r} is a third label value, beside {positive} (positive) and {negative} (negative)"
+        if math.isfinite(_number(value)):
+            cause += ". To predict a number, pass --task regression"
+        elif example := self._respelling(value):
+            return f"{cause}. If it is another spelling, pass {example}"
+        return f"{cause}. To count it as one of those, list it in --positive or --negative"
+
+    def _respelling(self, value: str) -> str | None:
+        """The options for ``y`` beside yes and no; or for ``no.``, which suggests ``yes.`` too."""
+        sides = {"--positive": self.positive[0], "--negative": self.negative[0]}
+        for flag, known in sides.items():
+            if value.startswith(known) and re.fullmatch(r"\W+", ending := value[len(known) :]):
+                return " ".join(f"{each} {shlex.quote(own + ending)}" for each, own in sides.items())
+            if canonical(known).startswith(canonical(value)):
+                return f"{flag} {shlex.quote(f'{known},{value}')}"
+        return None
 
 
 def read_targets(name: str, column: Any) -> np.ndarray:
@@ -125,8 +135,6 @@ def read_targets(name: str, column: Any) -> np.ndarray:
 
 def read_weights(name: str, column: Any) -> np.ndarray:
     weights = strict_numbers(name, column)
-    if (negative := weights < 0).any():
-        raise BadValue(
-            name, negative.argmax(), f"the weight {shown(column, int(negative.argmax()))} is negative"
-        )
+    if len(rows := np.flatnonzero(weights < 0)):
+        raise BadValue(name, rows, f"the weight {shown(column, rows[0])} is negative")
     return weights

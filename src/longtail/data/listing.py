@@ -1,11 +1,13 @@
 """Which files the paths on a command line stand for."""
 
 import re
+import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import xxhash
 
+from longtail.data.inputs import is_pipe
 from longtail.errors import DataError, LongtailError
 
 _MOST_BYTES_HASHED = 4 << 30
@@ -16,7 +18,10 @@ def fingerprint(paths: Sequence[Path]) -> str:
     """Tells one input from another, wherever it is stored.
 
     By every byte, unless reading them would keep Ctrl-C waiting: then by sizes and times of change.
+    What a pipe held is unlike anything.
     """
+    if any(map(is_pipe, paths)):
+        return secrets.token_hex(16)
     digest, files = xxhash.xxh3_128(), [(file, file.stat()) for given in paths for file in files_in(given)]
     is_read = sum(status.st_size for _, status in files) <= _MOST_BYTES_HASHED
     for path, status in files:
@@ -28,12 +33,12 @@ def fingerprint(paths: Sequence[Path]) -> str:
 
 
 def files_in(path: Path) -> list[Path]:
-    if not path.is_dir():
-        if not path.is_file():
-            raise LongtailError(
-                f"{path}: {'not a regular file' if path.exists() else 'no such file or folder'}."
-            )
+    if is_pipe(path) or path.is_file():
         return [path]
+    if not path.is_dir():
+        raise LongtailError(f"{path}: no such file or folder.")
+    if (path / "_delta_log").is_dir():
+        raise DataError(f"{path} is a Delta table, whose folder keeps deleted rows too. Save it as Parquet.")
     files = [file for file in sorted(_walk(path, ()), key=_natural_order) if _is_data(file, path)]
     if not files:
         raise DataError(f"{path}: the folder holds no data files.")

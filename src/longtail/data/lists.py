@@ -1,5 +1,7 @@
 """Reading a column of lists: Parquet's own, or text joined by a separator."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from longtail.data.ragged import Ragged
 from longtail.data.schema import Column
 from longtail.kernels.text import MISSING, TEXT
 
+LONGEST_LIST = 250_000
 _APART = "\x1f"  # ASCII's unit separator, for elements that hold the column's own.
 
 
@@ -28,20 +31,30 @@ def elements(column: Column, values: Any) -> tuple[pa.Array, np.ndarray]:
 def read_lists(column: Column, values: Any) -> Ragged:
     """Each list's keys, without missing elements. A history keeps only its last ones."""
     flat, lengths = elements(column, values)
+    check_lengths(column.name, lengths)
     lists = Ragged.from_lengths(np.empty(0), lengths)
-    try:
+    with faults_by_row(column.name, lists.offsets):
         (lists.values,), (forms,) = column_keys(flat)
-        if pa.types.is_floating(flat.type) and (forms == TEXT).any():
-            at = int((forms == TEXT).argmax())
-            cause = f"a list holds {shown(flat, at)}, and only lists of ids can be read"
-            raise BadValue("", at, f"{cause}. Leave the column out with --ignore {column.name}")
-    except BadValue as error:
-        raise BadValue(
-            column.name, np.searchsorted(lists.offsets, error.row, "right") - 1, str(error)
-        ) from None
+        if pa.types.is_floating(flat.type) and len(places := np.flatnonzero(forms == TEXT)):
+            cause = f"a list holds {shown(flat, places[0])}, and only lists of ids can be read"
+            raise BadValue("", places[0], f"{cause}. Leave the column out with --ignore {column.name}")
     if (forms == MISSING).any():
         lists = lists.keeping(forms != MISSING)
     return lists.last(column.longest) if column.item else lists
+
+
+def check_lengths(name: str, lengths: np.ndarray) -> None:
+    if len(rows := np.flatnonzero(lengths > LONGEST_LIST)):
+        raise BadValue(name, rows, f"it holds {lengths[rows[0]]:,} values, and the limit is {LONGEST_LIST:,}")
+
+
+@contextlib.contextmanager
+def faults_by_row(name: str, offsets: np.ndarray) -> Iterator[None]:
+    """Around work on all the rows' elements."""
+    try:
+        yield
+    except BadValue as fault:
+        raise fault.moved(name, np.unique(np.searchsorted(offsets, fault.rows, "right") - 1)) from None
 
 
 def _split(column: Column, texts: pa.Array) -> pa.Array:

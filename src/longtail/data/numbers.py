@@ -12,7 +12,10 @@ from longtail.kernels.text import TEXT, integers_as_numbers
 
 NUMBER_TEXT = re.compile(r"(?i)^[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$")
 # Missing among numbers. Among ids only the first two are, for there "NA" may be Namibia.
-MISSING_TEXT = re.compile(r"(?i)^(nan|null|na|n/a|#n/a|<na>|none|-nan|\?|-|\\N)$")
+MISSING_TEXT = re.compile(r"(?i)^(nan|null|nat|na|n/a|#n/a|<na>|none|-nan|\?|-|\\N)$")
+DRESSED_NUMBER = re.compile(
+    r"[-+(\u2212]?[$€£¥]? ?(\d{1,3}([,. '\u00a0\u202f]\d{3})+|\d+)([.,]\d+)? ?[$€£¥%]?[-)]?"
+)
 _NO_ROWS = np.empty(0, np.int64)
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -58,15 +61,29 @@ def _parse(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 def check_finite(name: str, column: Any, numbers: np.ndarray, advice: str = "") -> None:
     if max(np.fmax.reduce(numbers, initial=0), -np.fmin.reduce(numbers, initial=0)) > _LARGEST:
-        row = int((np.abs(numbers) > _LARGEST).argmax())
-        cause = "not finite" if np.isinf(numbers[row]) else "too large a number"
-        raise BadValue(name, row, f"{shown(column, row)!r} is {cause}{advice}")
+        rows = np.flatnonzero(np.abs(numbers) > _LARGEST)
+        cause = "not finite" if np.isinf(numbers[rows[0]]) else "too large a number"
+        raise BadValue(name, rows, f"{shown(column, rows[0])!r} is {cause}{advice}")
+
+
+def refuse_dressed_numbers(name: str, column: Any, rows: np.ndarray) -> None:
+    """As ids they would lose their size, and 1,234 can be read in two ways. ``rows`` hold no plain number."""
+    texts = [shown(column, row) for row in rows[:64]]
+    if texts and all(map(DRESSED_NUMBER.fullmatch, texts)):
+        cause = f"{texts[0]!r} looks like a number with separators, a unit or an unusual sign"
+        advice = (
+            "Name the file's --decimal mark, or write" if re.fullmatch(r"[-\d,.]+", texts[0]) else "Write"
+        )
+        raise BadValue(
+            name, rows, f"{cause}. {advice} it as in -1234.5; if it is an id, pass --categorical {name}"
+        )
 
 
 def strict_numbers(name: str, column: Any, advice: str = "") -> np.ndarray:
     """Finite numbers, or NaN for missing values. Anything else is refused."""
     numbers, others = read_numbers(column)
     if len(others):
-        raise BadValue(name, others[0], f"{shown(column, others[0])!r} is not a number{advice}")
+        refuse_dressed_numbers(name, column, others)
+        raise BadValue(name, others, f"{shown(column, others[0])!r} is not a number{advice}")
     check_finite(name, column, numbers, advice)
     return numbers

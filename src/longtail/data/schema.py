@@ -1,12 +1,33 @@
 """What each column of a data set means. It is inferred once, and stored with the model."""
 
+import dataclasses
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from longtail.data.labels import Classes
-from longtail.data.source import Dialect, Expected
+import numpy as np
 
-ID, NUMBER, BOTH, LIST = "id", "number", "number+id", "list"
+from longtail.data.labels import Classes
+from longtail.data.names import folded
+from longtail.data.source import BOTH, CATCH_ALL, ID, LIST, NUMBER, SPARSE, Dialect, Expected
+
+__all__ = [
+    "BOTH",
+    "ID",
+    "LIST",
+    "NUMBER",
+    "SPARSE",
+    "TIME",
+    "TIME_PARTS",
+    "Column",
+    "Scale",
+    "Schema",
+    "Time",
+]
+
+TIME = "time"  # Only until it is inferred: then it is a NUMBER of days, and an ID for each of its parts.
+TIME_PARTS = ("hour", "weekday", "day", "month")
 
 
 @dataclass
@@ -21,6 +42,14 @@ class Scale:
 
 
 @dataclass
+class Time:
+    """How to read what could be read in two ways."""
+
+    order: str | None = None  # Of 01/02/2024.
+    form: str | None = None  # Of 20101010.
+
+
+@dataclass
 class Column:
     name: str
     kind: str  # BOTH is for integers, which may be counts or ids, and for numbers mixed with text.
@@ -31,6 +60,20 @@ class Column:
     length: int = 1  # How many values a row of the sample held, on average.
     item: str | None = None  # If a list is a history, the column whose table it shares,
     longest: int = 0  # and how many of its last elements count.
+    unit: float = 1.0  # What a sparse column's values are divided by,
+    units: list[list[Any]] = field(default_factory=list)  # but for these pairs of a key and its own, by key.
+    time: Time | None = None  # If a number is the days since 1970.
+    part_of: str | None = None  # The column of times that an id is made from. Its name ends in the part's.
+
+    @functools.cached_property
+    def _own_units(self) -> tuple[np.ndarray, np.ndarray]:
+        keys, units = zip(*self.units, strict=True)
+        return np.array(keys, np.int64), np.array(units)
+
+    def units_of(self, keys: np.ndarray) -> np.ndarray:
+        known, units = self._own_units
+        places = np.searchsorted(known[:-1], keys)
+        return np.where(known[places] == keys, units[places], self.unit)
 
 
 @dataclass
@@ -63,24 +106,38 @@ class Schema:
     def targets(self) -> list[str]:
         return [self.label, self.weight] if self.weight else [self.label]
 
+    @property
+    def kinds(self) -> dict[str, str]:
+        """Those of the features that are read, in the order of the training file."""
+        kinds = {column.name: TIME if column.time else column.kind for column in self.columns}
+        return {name: kinds[name] for name in self.names if name in kinds}
+
     def inputs(self, *, labelled: bool) -> list[str]:
         """The columns to read."""
-        return [*(self.targets if labelled else []), *(column.name for column in self.columns)]
+        return [
+            *(self.targets if labelled else []),
+            *(each.name for each in self.columns if not each.part_of),
+        ]
 
-    def expected(self, dialect: Dialect) -> Expected:
+    def may_lack(self, name: str) -> bool:
+        """Beside named namespaces, the column for all others is usually empty."""
+        return name == CATCH_ALL and len(self.of_kind(SPARSE)) > 1 and self.kinds.get(name) == SPARSE
+
+    def expected(self, dialect: Dialect, more: Sequence[str] = ()) -> Expected:
+        """``more`` names columns that must be there beside the features."""
         classes = (*self.classes.positive, *self.classes.negative) if self.classes else ()
-        return Expected(self.label, tuple(self.names), self.has_header, classes, dialect)
+        kinds = dict.fromkeys(map(folded, more), "")
+        kinds |= {folded(name): kind for name, kind in self.kinds.items() if not self.may_lack(name)}
+        return Expected(self.label, tuple(self.names), self.has_header, classes, dialect, kinds, is_new=False)
 
     def to_json(self) -> dict[str, Any]:
-        columns = [vars(each) | {"scales": list(map(vars, each.scales))} for each in self.columns]
-        return vars(self) | {"columns": columns, "classes": self.classes and vars(self.classes)}
+        return dataclasses.asdict(self)
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Schema":
-        columns = [
-            Column(**{**column, "scales": [Scale(**scale) for scale in column["scales"]]})
-            for column in saved["columns"]
-        ]
-        return Schema(
-            **{**saved, "columns": columns, "classes": saved["classes"] and Classes(**saved["classes"])}
-        )
+        def column(own: dict[str, Any]) -> Column:
+            time = own.get("time") and Time(**own["time"])
+            return Column(**{**own, "scales": [Scale(**scale) for scale in own["scales"]], "time": time})
+
+        classes = saved["classes"] and Classes(**saved["classes"])
+        return Schema(**{**saved, "columns": list(map(column, saved["columns"])), "classes": classes})

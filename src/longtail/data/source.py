@@ -1,30 +1,46 @@
 """What every file format provides."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from longtail.data.names import Names
+from longtail.data.keys import BadValue
+from longtail.data.names import Names, folded
+
+ID, NUMBER, BOTH, LIST, SPARSE = "id", "number", "number+id", "list", "sparse"
+HELD = {LIST: "lists of ids", SPARSE: "names with values"}
+KEPT = "\0"  # Before a column's name, asks for its values as they are written.
+CATCH_ALL = "features"  # The sparse column for what has no namespace or field, or a rare one.
 
 
 class Dialect(NamedTuple):
-    """What the user says of delimited text."""
+    """What the user says of the files."""
 
+    format: str | None = None
     delimiter: str | None = None
     quotes: bool = True
+    encoding: str | None = None
+    decimal: str | None = None
+    skip_lines: int | None = None
+    columns: Sequence[str] | None = None
+    skip_bad_rows: bool = False
 
 
 class Expected(NamedTuple):
-    """What is known of a file's columns before it is opened, to tell a header from a first row."""
+    """What is known of a file's columns before it is opened."""
 
     label: str | None = None
     columns: tuple[str, ...] = ()  # Those of the file that the model was trained on, or of the first file.
     had_header: bool = True
     classes: tuple[str, ...] = ()  # The label's values.
     dialect: Dialect = Dialect()
+    kinds: Mapping[str, str] = {}  # By folded name: the columns that must be there, and any kind they have.
+    is_new: bool = True  # Whether the columns are to make a new model.
+
+    def kind_of(self, name: str) -> str:
+        return KEPT if name.startswith(KEPT) else self.kinds.get(folded(name), "")
 
 
 @dataclass
@@ -34,23 +50,22 @@ class Chunk:
     table: pa.Table
     share: float  # How much of the file has been read, this chunk included.
     lines: int = 0  # Lines of text, which differ from rows where some are blank or hold a line break.
-    line_of: Callable[[int], int] | None = None  # A row's line within the chunk.
+    row_lines: Callable[[], Sequence[int]] | None = None  # Each row's line within the chunk.
+    faults: list[BadValue] = field(default_factory=list)  # Such rows are in the table, and mean nothing.
 
 
-class BadRow(ValueError):
-    """A row that cannot be split into fields, by its place in its chunk."""
-
-    def __init__(self, row: int, line: int, cause: str) -> None:
-        super().__init__(cause)
-        self.row, self.line = row, line
+Job = Callable[[], Chunk]
 
 
-class Source(Protocol):
-    path: Path
+class Source:
+    name: str
     names: Names
-    lists: frozenset[str]  # The columns that the format itself stores as lists.
-    has_header: bool
-    first_line: int  # The line of the first row, counted from 1, or 0 in a format without lines.
+    nested: Mapping[str, str] = {}  # The kind of each column that the format stores as lists or as maps.
+    has_header = True
+    first_line = 0  # The line of the first row, counted from 1, or 0 in a format without lines.
+    weight: str | None = None  # A column that the format itself means as the row's weight,
+    tag: str | None = None  # and one that it means as no feature.
 
-    def chunks(self, columns: dict[str, int]) -> Iterator[Callable[[], Chunk]]:
+    def chunks(self, columns: dict[str, int]) -> Iterator[Job]:
         """Jobs, which any thread may run, that give the columns at these positions under these names."""
+        raise NotImplementedError

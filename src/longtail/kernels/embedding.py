@@ -3,6 +3,7 @@
 The first task of each kernel is the linear part's, if the model has one.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,10 @@ from longtail.kernels.writing import MAX_GRADIENT_NORM
 ROWS_PER_TASK = 128
 _AT_ONCE = 512
 # Columns of `wiring`, which has a row for each input: its feature, its table, its place among the fields
-# or else among the sequences, and whether it is a sequence.
-FEATURE, TABLE, PLACE, IS_SEQUENCE = range(4)
+# or else among the sequences, what it makes of a list's rows, and the list's usual length.
+FEATURE, TABLE, PLACE, POOLING, LENGTH = range(5)
+# SUM and SQUARES are of the rows times their values, over the root of the usual length.
+MEAN, SEQUENCE, SUM, SQUARES = range(4)
 
 # `wiring`; the record of each of the block's keys; where each table's records start; and the records.
 Embedded = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -43,9 +46,23 @@ def _prefetch(row: int, dim: int) -> None:
 def _span(arrays: Arrays, wire: np.ndarray) -> tuple[int, int]:
     """The address of an input in the batch's first row, and the bytes from there to the next row's."""
     _, fields, sequences = arrays
-    if wire[IS_SEQUENCE]:
+    if wire[POOLING] == SEQUENCE:
         return _at(sequences, wire[PLACE]), sequences.strides[1]
     return address_of(fields) + wire[PLACE] * fields.strides[1], fields.strides[0]
+
+
+@inline
+def _shares(wire: np.ndarray, count: int, dim: int) -> tuple[int, np.float32]:
+    """The bytes from one of a list's rows to the next in the input, and the factor that they share."""
+    if wire[POOLING] == SEQUENCE:
+        return dim * FLOAT, np.float32(1)
+    return 0, np.float32(1 / count if wire[POOLING] == MEAN else 1 / math.sqrt(wire[LENGTH]))
+
+
+@inline
+def _add_product(target: int, first: int, second: int, scale: Any, dim: int) -> None:
+    for j in spans(dim):
+        store(target, j, dim, load(target, j, dim) + load(first, j, dim) * load(second, j, dim) * scale)
 
 
 @inline
@@ -64,18 +81,25 @@ def _fill_input(
                 copy_row(target + i * stride, _at(records, record_of[used[i]]), dim)
         return
     for i in range(rows[0], rows[1]):
-        used, at = keys_of(inputs, feature, start + i)[0], target + i * stride
-        fill_row(at, 0.0, stride // FLOAT if wire[IS_SEQUENCE] else dim)
-        step, share = (dim * FLOAT, 1.0) if wire[IS_SEQUENCE] else (0, 1 / len(used))
+        (used, values), at = keys_of(inputs, feature, start + i), target + i * stride
+        fill_row(at, 0.0, stride // FLOAT if wire[POOLING] == SEQUENCE else dim)
+        step, share = _shares(wire, len(used), dim)
         for j in range(len(used)):
-            add_row(at + j * step, _at(records, record_of[used[j]]), share, dim)
+            row, scale = (
+                _at(records, record_of[used[j]]),
+                share * values[j] if wire[POOLING] >= SUM else share,
+            )
+            if wire[POOLING] == SQUARES:
+                _add_product(at, row, row, scale * scale, dim)
+            else:
+                add_row(at + j * step, row, scale, dim)
 
 
 @kernel
 def gather(
     crew: Crew, inputs: Inputs, linear: np.ndarray, embedded: Embedded, start: int, count: int, out: Arrays
 ) -> None:
-    """Fill in ``count`` rows of a batch. A list is its mean, or a sequence with zeros after it."""
+    """Fill in ``count`` rows of a batch. A sequence has zeros after it."""
     task = first_task(crew)
     while task >= 0:
         if task:
@@ -127,13 +151,18 @@ def _sum_input(
                 add_row(_at(sums, places[i]), source + (row + i) * stride, 1.0, dim)
         return found
     for row in range(count):
-        listed = keys_of(inputs, feature, start + row)[0]
-        step, share = (dim * FLOAT, 1.0) if wire[IS_SEQUENCE] else (0, 1 / len(listed))
+        listed, values = keys_of(inputs, feature, start + row)
+        step, share = _shares(wire, len(listed), dim)
         for at in range(0, len(listed), _AT_ONCE):
             used = listed[at : at + _AT_ONCE]
             found = _number_records(record_of, used, first, found, room, places)
             for i in range(len(used)):
-                add_row(_at(sums, places[i]), source + row * stride + (at + i) * step, share, dim)
+                target, grad = _at(sums, places[i]), source + row * stride + (at + i) * step
+                scale = share * values[at + i] if wire[POOLING] >= SUM else share
+                if wire[POOLING] == SQUARES:
+                    _add_product(target, grad, _at(embedded[3], record_of[used[i]]), 2 * scale * scale, dim)
+                else:
+                    add_row(target, grad, scale, dim)
     return found
 
 

@@ -12,9 +12,9 @@ from longtail.kernels.vectors import FLOAT, dot_rows
 from longtail.kernels.writing import MAX_GRADIENT_NORM
 
 # For each feature of single keys, which of its records each row uses; the same for the features of lists,
-# with offsets; the dense terms' values; and where each feature's records start, then the dense terms',
-# then the end.
-Inputs = tuple[np.ndarray, tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray]
+# with offsets and each use's value; the dense terms' values, the first of which are all 1; and where each
+# feature's records start, then the dense terms', then the end.
+Inputs = tuple[np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray], np.ndarray, np.ndarray]
 Targets = tuple[np.ndarray, np.ndarray, bool]  # Labels, weights, and whether the loss is logistic.
 # Room for a batch's gradients and their records' numbers; a sum for each record, all 0 between uses; and
 # which records take no steps, as their ids are not admitted (empty if all are).
@@ -28,12 +28,12 @@ def _offset(inputs: Inputs, feature: int, row: int) -> int:
 
 
 @inline
-def keys_of(inputs: Inputs, feature: int, row: int) -> tuple[np.ndarray, np.float32]:
-    """The records that a row uses, and the value of each. Any list adds as much noise as one key does."""
+def keys_of(inputs: Inputs, feature: int, row: int) -> tuple[np.ndarray, np.ndarray]:
+    """The records that a row uses, and the value of each."""
     if feature < len(inputs[0]):
-        return inputs[0][feature, row : row + 1], np.float32(1)
-    used = inputs[1][0][_offset(inputs, feature, row) : _offset(inputs, feature, row + 1)]
-    return used, np.float32(1) / np.float32(math.sqrt(np.float32(len(used))))
+        return inputs[0][feature, row : row + 1], inputs[2][0, row : row + 1]
+    start, end = _offset(inputs, feature, row), _offset(inputs, feature, row + 1)
+    return inputs[1][0][start:end], inputs[1][2][start:end]
 
 
 @inline
@@ -66,10 +66,10 @@ def add_terms(inputs: Inputs, records: np.ndarray, start: int, scores: np.ndarra
     for feature in range(len(uses), len(starts) - 2):
         weights = floats_at(address_of(records[starts[feature] :]))
         for i in range(len(scores)):
-            (used, value), total = keys_of(inputs, feature, start + i), np.float32(0)
-            for record in used:
-                total += weights[record * width]
-            scores[i] += value * total
+            (used, values), total = keys_of(inputs, feature, start + i), np.float32(0)
+            for j in range(len(used)):
+                total += values[j] * weights[used[j] * width]
+            scores[i] += total
 
 
 @kernel
@@ -95,9 +95,9 @@ def _sum_errors(
             sums[used[i]] += errors[i]
         return used, size
     for i in range(len(errors)):
-        used, value = keys_of(inputs, feature, start + i)
-        for record in used:
-            sums[record] += value * errors[i]
+        (used, values), error = keys_of(inputs, feature, start + i), errors[i]
+        for j in range(len(used)):
+            sums[used[j]] += values[j] * error
     return inputs[1][0][_offset(inputs, feature, start) : _offset(inputs, feature, end)], size
 
 

@@ -6,6 +6,7 @@ from longtail.kernels.jit import inline, kernel
 from longtail.kernels.memory import address_of, count_bits, equal_of_32_bytes
 
 _QUOTE, _FEED, _RETURN, _TAB = b'"\n\r\t'
+PADDING = 64  # Bytes after a chunk of text that kernels may read.
 _SEPARATORS_BY_CHANCE = 24  # Prose may hold this many commas, and just so many for each line.
 
 
@@ -19,6 +20,19 @@ def _count(text: np.ndarray, first: int, second: int) -> tuple[int, int]:
     for byte in text[whole:]:
         firsts, seconds = firsts + (byte == first), seconds + (byte == second)
     return firsts, seconds
+
+
+@kernel
+def count_of(text: np.ndarray, byte: int) -> int:
+    return _count(text, byte, byte)[0]
+
+
+@kernel
+def lines_starting_with(text: np.ndarray, byte: int) -> int:
+    count = int(text[0] == byte)
+    for i in range(len(text) - 1):
+        count += (text[i] == _FEED) & (text[i + 1] == byte)
+    return count
 
 
 @inline

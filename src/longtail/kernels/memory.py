@@ -134,7 +134,7 @@ def prefetch(typing: Any, address: Any) -> Any:
     return types.void(types.int64), emit
 
 
-def _comparison(bits: int, count: int) -> Callable[[int, int], int]:
+def _comparison(bits: int, count: int, relation: str = "==") -> Callable[[int, int], int]:
     @intrinsic
     def compare(typing: Any, address: Any, value: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -142,7 +142,9 @@ def _comparison(bits: int, count: int) -> Callable[[int, int], int]:
             values = builder.load(
                 builder.inttoptr(args[0], ir.VectorType(element, count).as_pointer()), align=1
             )
-            equal = builder.icmp_signed("==", values, repeat(builder, builder.trunc(args[1], element), count))
+            equal = builder.icmp_unsigned(
+                relation, values, repeat(builder, builder.trunc(args[1], element), count)
+            )
             return builder.zext(builder.bitcast(equal, ir.IntType(count)), _I64)
 
         return types.int64(types.int64, types.int64), emit
@@ -153,6 +155,7 @@ def _comparison(bits: int, count: int) -> Callable[[int, int], int]:
 # Compare all the values at an address with one. Bit i of the result is for the i-th.
 equal_of_four = _comparison(64, 4)
 equal_of_32_bytes = _comparison(8, 32)
+at_most_of_32_bytes = _comparison(8, 32, "<=")
 
 
 @intrinsic

@@ -7,6 +7,7 @@ import numpy as np
 from longtail.kernels.jit import inline, kernel
 
 _F = np.float32
+_TAME = _F(16)
 _SQRT_HALF_BITS = int(_F(math.sqrt(0.5)).view(np.int32))
 
 
@@ -32,6 +33,23 @@ def standardize(numbers: np.ndarray, scales: np.ndarray, terms: np.ndarray) -> N
             if log:
                 value = math.copysign(_log(_F(_F(abs(value)) + _F(1))), value)
             out[i] = 0.0 if math.isnan(values[i]) else (min(max(value, low), high) - mean) * factor
+
+
+@kernel
+def in_units(values: np.ndarray, keys: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:
+    """Multiply each value by its key's factor, or by the only one. A wild result grows as a logarithm."""
+    if len(factors) == 1:
+        for i in range(len(out)):
+            out[i] = values[i] * factors[0]
+    else:
+        for i in range(len(out)):
+            out[i] = values[i] * factors[keys[i]]
+    wild = 0
+    for i in range(len(out)):
+        wild += abs(out[i]) > _TAME
+    for i in range(len(out) if wild else 0):
+        size = min(abs(out[i]), _F(1e38))
+        out[i] = math.copysign(_TAME * (_F(1) + _log(_F(size / _TAME))), out[i]) if size > _TAME else out[i]
 
 
 @kernel

@@ -86,9 +86,9 @@ def _damping(
     """The best share of the keys' steps, by a line search. The rest of them is taken back."""
     gain = curvature = 0.0
     for i in range(len(scores)):
-        (used, value), change = keys_of(inputs, table, i), 0.0
-        for key in used:
-            change += value * records[key, _PULL]
+        (used, values), change = keys_of(inputs, table, i), 0.0
+        for j in range(len(used)):
+            change += values[j] * records[used[j], _PULL]
         slope, bend = _slope_and_curvature(targets, scores, i)
         gain, curvature = gain + slope * change, curvature + bend * change * change
     for key in range(len(records)):
@@ -125,10 +125,10 @@ def fit_variances(
         for table in order:
             own = records[starts[table] : starts[table + 1]]
             for i in range(rows):
-                used, value = keys_of(inputs, table, i)
+                used, values = keys_of(inputs, table, i)
                 slope, bend = _slope_and_curvature(targets, scores, i)
-                for key in used:
-                    _add_row(own[key], value, slope, bend)
+                for j in range(len(used)):
+                    _add_row(own[used[j]], values[j], slope, bend)
             variances[table] = _refined(own, variances[table], noise)
             for key in range(len(own)):
                 determined += own[key, _CURVATURE] / (own[key, _CURVATURE] + noise / variances[table])
@@ -140,9 +140,9 @@ def fit_variances(
                 else _damping(inputs, table, own, targets, scores, noise / variances[table])
             )
             for i in range(rows):
-                used, value = keys_of(inputs, table, i)
-                for key in used:
-                    scores[i] += share * value * own[key, _PULL]
+                used, values = keys_of(inputs, table, i)
+                for j in range(len(used)):
+                    scores[i] += share * values[j] * own[used[j], _PULL]
         if not logistic:
             squares = 0.0
             for i in range(rows):

@@ -67,7 +67,7 @@ def _integer(start: int, end: int) -> tuple[Any, np.uint64, Any]:
 
 
 @inline
-def _key(start: int, end: int) -> tuple[int | np.int64, int]:
+def key_of(start: int, end: int) -> tuple[int | np.int64, int]:
     while start < end and bytes_at(start)[0] in (_SPACE, _TAB):
         start += 1
     while start < end and bytes_at(end)[-1] in (_SPACE, _TAB):
@@ -93,7 +93,7 @@ def _key(start: int, end: int) -> tuple[int | np.int64, int]:
 
 @inline
 def _short_key(word: np.uint64, length: int) -> tuple[int | np.int64, int]:
-    """What ``_key`` gives for the commonest values, with no branch, so that it runs on vectors."""
+    """What ``key_of`` gives for the commonest values, with no branch, so that it runs on vectors."""
     digits = (word ^ _ZEROS) << _U(64 - 8 * length & 63)
     is_integer = ((((digits & _LOW_BITS) + _PAST_NINE) | digits) & _HIGH_BITS == _U(0)) & (
         (word & _U(0xFF) != _U(_ZERO)) | (length == 1)
@@ -124,7 +124,7 @@ def _hash_column(array: int, keys: np.ndarray, forms: np.ndarray) -> None:
         if start + 32 > count or equal_of_32_bytes(address_of(forms) + start, _UNDECIDED):
             for i in range(start, min(start + 32, count)):
                 if forms[i] == _UNDECIDED:
-                    keys[i], forms[i] = _key(data + offsets[i], data + offsets[i + 1])
+                    keys[i], forms[i] = key_of(data + offsets[i], data + offsets[i + 1])
     for i in range(count if valid else 0):
         if not bytes_at(valid)[(first + i) >> 3] >> ((first + i) & 7) & 1:
             keys[i], forms[i] = MISSING_KEY, MISSING

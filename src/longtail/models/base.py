@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from longtail.data.batches import Batch
 from longtail.data.schema import Schema
 from longtail.errors import LongtailError
 from longtail.kernels import priors
@@ -93,7 +94,7 @@ class Model:
             return np.exp(-np.logaddexp(0, -wide))
         return wide * self.schema.label_std + self.schema.label_mean
 
-    def targets(self, block: Block) -> Targets:
+    def targets(self, block: Block | Batch) -> Targets:
         """Labels and weights on the scale of scores, so that no setting depends on their units."""
         schema = self.schema
         labels = block.labels if schema.classes else (block.labels - schema.label_mean) / schema.label_std

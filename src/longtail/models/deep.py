@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from longtail.data.names import folded
 from longtail.data.schema import Schema
 from longtail.errors import LongtailError
 from longtail.initializers import TruncatedNormal
 from longtail.models import nets
 from longtail.models.base import Diverged, Model, TableSettings
-from longtail.models.dense import Dense, Function, State, empty_arrays, parts_read_by, trace
+from longtail.models.dense import Function, State, dense_half, empty_arrays, parts_read_by, trace
 from longtail.models.features import Block, linear_features
 from longtail.models.linear import linear_tables
 from longtail.models.nets import Net
@@ -48,6 +49,7 @@ class Copy:
 
 class Deep(Model):
     dense_lr = dense_l2 = 0.0
+    _predictor: tuple[Any, Any] = None, None
 
     def __init__(
         self, schema: Schema, tables: dict[str, Table], design: Design, state: State, function: Function
@@ -59,7 +61,8 @@ class Deep(Model):
         self.tables = {feature.table_name: tables[feature.table_name] for feature in self.features}
         own = list(self.tables.values())
         self._groups = Group(own[: self._split]), Group(own[self._split :])
-        self._dense = Dense(function, wiring, design.hidden, schema.classes is not None)
+        fields = tuple(wiring.names), tuple(wiring.items), tuple(wiring.paired)
+        self._dense = dense_half(function, fields, tuple(design.hidden), schema.classes is not None)
 
     @staticmethod
     def untrained(
@@ -81,7 +84,7 @@ class Deep(Model):
             start = TruncatedNormal(
                 0, _SPREAD_IN_SEQUENCES if feature.columns[0] in wiring.items else _SPREAD
             )
-            own_seed = seed ^ zlib.crc32(name.encode())  # Or equal ids in two columns would start alike.
+            own_seed = seed ^ zlib.crc32(folded(name).encode())  # Or equal ids in two columns would be alike.
             tables[name] = Table(dim, initializer=start, seed=own_seed, **settings(feature))
         averages = {name: np.zeros(each.shape, np.float32) for name, each in net.averages.items()}
         return Deep(schema, tables, design, State.starting_at(net.params, averages), function)
@@ -112,7 +115,7 @@ class Deep(Model):
         counters = self._counters(block, keys) if to_learn else (None, None)
         linear = self._groups[0].read(block.keys, block.starts, counters[0])
         records = Records(keys, linear, self._groups[1].read(keys.keys, keys.starts, counters[1]))
-        return Copy(records, self.state.on_device())
+        return Copy(records, self.state.on_device() if to_learn else self._predicting())
 
     def scores(self, block: Block, records: Copy | None = None) -> np.ndarray:
         copy = records or self.read(block)
@@ -169,6 +172,13 @@ class Deep(Model):
             if not np.isfinite(values).all():
                 raise _diverged()
         return scores
+
+    def _predicting(self) -> State:
+        """One copy serves all predictions, until the state is replaced."""
+        state, copy = self._predictor
+        if state is not self.state:
+            self._predictor = _, copy = self.state, self.state._replace(params={}, adam=None).on_device()
+        return copy
 
     def _counters(self, block: Block, keys: Keys) -> tuple[Counts, Counts]:
         return lambda: block.counts, lambda: self._wiring.counts_of(block, keys)

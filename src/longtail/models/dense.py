@@ -19,6 +19,7 @@ from longtail.models.wiring import Wiring
 from longtail.ops import add_n, l2_loss
 
 Function = Callable[[Inputs, Net], jax.Array]
+Fields = tuple[tuple[str, ...], tuple[str, ...], tuple[int, ...]]  # A wiring's names, items and paired.
 _ADAM = optax.scale_by_adam()
 _LEAST_SHARE = 0.01  # Of the latest step in the smoothed parameters, which must keep up with the embeddings.
 
@@ -99,7 +100,7 @@ def trace(function: Function, wiring: Wiring, dim: int, net: Net) -> set[str]:
     used: set[str] = set()
     arrays = empty_arrays(wiring, dim, 2, wiring.longest)
     scores = jax.eval_shape(
-        lambda arrays: function(Inputs(arrays, wiring.names, wiring.items, used), net), arrays
+        lambda arrays: function(Inputs(arrays, wiring.names, wiring.items, used, wiring.paired), net), arrays
     )
     if getattr(scores, "shape", None) != (2,):
         got = getattr(scores, "shape", type(scores).__name__)
@@ -107,14 +108,21 @@ def trace(function: Function, wiring: Wiring, dim: int, net: Net) -> set[str]:
     return used
 
 
+@functools.lru_cache(8)
+def dense_half(function: Function, fields: Fields, hidden: tuple[int, ...], is_binary: bool) -> "Dense":
+    """Shared by models of one shape, so that a new version of one compiles nothing."""
+    return Dense(function, fields, hidden, is_binary)
+
+
 class Dense:
-    def __init__(self, function: Function, wiring: Wiring, hidden: Sequence[int], is_binary: bool) -> None:
-        self._function, self._wiring, self._hidden, self._is_binary = function, wiring, hidden, is_binary
+    def __init__(self, function: Function, fields: Fields, hidden: Sequence[int], is_binary: bool) -> None:
+        self._function, self._fields, self._hidden, self._is_binary = function, fields, hidden, is_binary
         self.step = jax.jit(self._step, donate_argnums=0)
         self.scores = jax.jit(self._scores)
 
     def _call(self, arrays: Arrays, net: Net, offset: jax.Array) -> jax.Array:
-        return offset + self._function(Inputs(arrays, self._wiring.names, self._wiring.items, set()), net)
+        names, items, paired = self._fields
+        return offset + self._function(Inputs(arrays, names, items, set(), paired), net)
 
     def _scores(self, params: Tree, averages: Tree, arrays: Arrays, offset: jax.Array) -> jax.Array:
         return self._call(arrays, Net(self._hidden, params, averages), offset).astype(jnp.float32)

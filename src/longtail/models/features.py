@@ -10,17 +10,17 @@ import numpy as np
 
 from longtail.data.batches import Batch, joined
 from longtail.data.ragged import Ragged
-from longtail.data.schema import BOTH, ID, LIST, NUMBER, Schema
+from longtail.data.schema import BOTH, ID, LIST, NUMBER, SPARSE, Column, Schema
 from longtail.kernels.linear import Inputs, count_uses
-from longtail.kernels.numbers import find_bins, standardize
+from longtail.kernels.numbers import find_bins, in_units, standardize
 from longtail.kernels.text import MISSING_KEY, cross
-from longtail.table.distinct import distinct, number_keys
+from longtail.table.distinct import number_keys
 
 
 class Feature(NamedTuple):
     """One table of the model."""
 
-    role: str  # "values", "cross", "bins", "list" or "slopes"
+    role: str  # "values", "cross", "bins", "list", "sparse" or "slopes"
     columns: tuple[str, ...]
     is_embedded: bool = False  # Its rows are embeddings, and not single weights.
 
@@ -35,6 +35,7 @@ class Feature(NamedTuple):
 
 
 SLOPES = Feature("slopes", ())
+_NO_LENGTHS = np.empty(0, np.int64)
 
 
 def sparse_features(schema: Schema) -> list[Feature]:
@@ -42,7 +43,7 @@ def sparse_features(schema: Schema) -> list[Feature]:
         *(Feature("values", (column.name,)) for column in schema.of_kind(BOTH, ID)),
         *(Feature("cross", tuple(columns)) for columns in schema.crosses),
         *(Feature("bins", (column.name,)) for column in schema.of_kind(BOTH, NUMBER)),
-        *(Feature("list", (column.name,)) for column in schema.of_kind(LIST)),
+        *(Feature(column.kind, (column.name,)) for column in schema.of_kind(LIST, SPARSE)),
     ]
 
 
@@ -58,7 +59,7 @@ class Block:
     keys: np.ndarray  # The distinct keys of each sparse feature in turn, and last of the dense terms.
     starts: np.ndarray  # Where each feature's keys start, and then their end.
     uses: np.ndarray  # [feature, row]: which of the feature's keys the row has.
-    bags: Ragged  # The same for lists: all rows of the first such feature, then of the next. None is empty.
+    bags: Ragged  # The same for lists and sparse columns, with values: all rows of one, then of the next.
     dense: np.ndarray  # [term, row]: 1 for the intercept, then each standardized number.
     labels: np.ndarray
     weights: np.ndarray
@@ -74,7 +75,8 @@ class Block:
 
     @property
     def inputs(self) -> Inputs:
-        return self.uses, (self.bags.values, self.bags.offsets), self.dense, self.starts
+        assert self.bags.weights is not None
+        return self.uses, (self.bags.values, self.bags.offsets, self.bags.weights), self.dense, self.starts
 
     def uses_of(self, feature: int) -> np.ndarray:
         """Which of a sparse feature's keys each row has, or each row's list."""
@@ -131,32 +133,58 @@ def make_block(schema: Schema, batches: Sequence[Batch]) -> Block:
         pieces = [with_crosses(schema, joined(batches, "keys"), uses[keyed:])]
     keys, starts = number_keys(pieces, uses)
     dense = _dense_terms(schema, numbers)
-    lists = [
-        _bags(Ragged.joined(each, np.int64)) for each in zip(*(batch.lists for batch in batches), strict=True)
-    ]
+    listed, bags = _bags(schema, batches)
     # Bins and dense terms have all their keys, always.
     more = [
         *(np.arange(len(each.edges) + 2) for each in numeric),
-        *(own for own, _ in lists),
+        *listed,
         np.arange(len(dense)),
     ]
     keys, starts = (
         np.concatenate([keys, *more]),
         np.append(starts, len(keys) + np.cumsum(list(map(len, more)))),
     )
-    bags = Ragged.joined([own for _, own in lists], np.uint32)
     targets = joined(batches, "labels"), joined(batches, "weights")
     return Block(keys, starts, uses, bags, dense, *targets, batches[-1].share)
 
 
-def _bags(lists: Ragged) -> tuple[np.ndarray, Ragged]:
-    """The distinct keys, and each list's places among them. An empty list gets the missing value."""
+def _bags(schema: Schema, batches: Sequence[Batch]) -> tuple[list[np.ndarray], Ragged]:
+    """Each list's and sparse column's distinct keys, and the rows' places among them, with values."""
+    columns = [
+        (column, [batch.lists[i] if column.kind == SPARSE else _filled(batch.lists[i]) for batch in batches])
+        for i, column in enumerate(schema.of_kind(LIST, SPARSE))
+    ]
+    lengths = np.concatenate([_NO_LENGTHS, *(part.lengths for _, parts in columns for part in parts)])
+    count = int(lengths.sum())
+    places, values, keys, start = np.empty(count, np.uint32), np.empty(count, np.float32), [], 0
+    for column, parts in columns:
+        end = start + sum(len(part.values) for part in parts)
+        keys.append(number_keys([part.values[None] for part in parts], places[None, start:end])[0])
+        factors = _factors(column, keys[-1])
+        for part in parts:
+            assert part.weights is not None
+            own = slice(start, start := start + len(part.values))
+            in_units(part.weights, places[own], factors, values[own])
+    return keys, Ragged.from_lengths(places, lengths, values)
+
+
+def _factors(column: Column, keys: np.ndarray) -> np.ndarray:
+    units = column.units_of(keys) if column.units and len(keys) else np.array([column.unit])
+    return np.minimum(1 / units, np.finfo(np.float32).max).astype(np.float32)
+
+
+def _filled(lists: Ragged) -> Ragged:
+    """An empty list gets the missing value. Any list adds as much noise as one key does."""
     from longtail.ops import ragged_fill_empty_rows  # Slow to load.
 
-    lengths = lists.lengths
-    rows = np.repeat(np.arange(len(lengths)), lengths)
-    keys, numbers = distinct(ragged_fill_empty_rows(rows, lists.values, len(lengths), MISSING_KEY).values)
-    return keys, Ragged.from_lengths(numbers, np.maximum(lengths, 1))
+    keys, lengths = lists.values, lists.lengths
+    if not lengths.all():
+        rows = np.repeat(np.arange(len(lengths)), lengths)
+        keys, lengths = (
+            ragged_fill_empty_rows(rows, keys, len(lengths), MISSING_KEY).values,
+            np.maximum(lengths, 1),
+        )
+    return Ragged.from_lengths(keys, lengths, np.repeat(1 / np.sqrt(lengths.astype(np.float32)), lengths))
 
 
 def _dense_terms(schema: Schema, numbers: np.ndarray) -> np.ndarray:

@@ -10,15 +10,19 @@ import pyarrow as pa
 
 from longtail._arrow import to_arrow
 from longtail.data.batches import Batch, encode_features, joined, regroup
-from longtail.data.files import Files, Piece
+from longtail.data.files import Files
 from longtail.data.keys import BadValue, as_text, column_keys
-from longtail.data.schema import Schema
+from longtail.data.lists import read_lists
+from longtail.data.pieces import Piece
+from longtail.data.schema import LIST, SPARSE, Schema
+from longtail.data.sparse import read_sparse
 from longtail.errors import DataError
 from longtail.kernels.text import MISSING
 from longtail.training import structure
-from longtail.training.reading import to_batches
+from longtail.training.reading import encoded
 from longtail.training.reporter import Reporter
 from longtail.training.scoring import no_rows
+from longtail.training.settings import Settings
 
 # Input within all three limits is small: it is held in memory, shuffled and tuned on.
 SMALL_VALUES, SMALL_ROWS, SMALL_BYTES = 12_000_000, 2_000_000, 256 << 20
@@ -45,33 +49,38 @@ class Intake:
         files.check_columns(schema, labelled=True)
         self._pieces = files.pieces(schema.inputs(labelled=True), self._encode, schema.targets)
 
-    def start(self, reporter: Reporter, *, infer: bool) -> Iterator[Batch]:
-        """All the input. With ``infer``, the schema is an outline, and is completed first."""
-        head = self._read_head()
+    def start(self, reporter: Reporter, settings: Settings | None) -> Iterator[Batch]:
+        """All the input. With ``settings``, the schema is an outline, and is completed first."""
+        head, schema = self._read_head(), self._schema
         if not head:
             raise no_rows(self._files)
         if not self.sample:
-            raise DataError(f"{head[0].place(0)}, column {self._schema.label!r}: the label is missing.")
-        if infer:
+            skipped = next(((piece, fault) for piece in head for fault in piece.skipped), None)
+            piece, fault = skipped or (head[0], BadValue(schema.label, 0, "the label is missing"))
+            raise piece.refusal(fault)
+        if settings:
             try:
-                structure.complete(self._schema, self.sample, self.sample_rows)
+                structure.complete(schema, self.sample, self.sample_rows, settings)
             except BadValue as error:
                 raise DataError(f"{self._files.name}, column {error.column!r}: {error}.") from None
-        self._schema_is_known = True
-        batches = to_batches(
-            self._schema, itertools.chain(_drain(head), self._pieces), reporter, labelled=True
+        self._schema_is_known, self.sample = True, []
+        unconverted = len(head)
+        pieces = encoded(
+            schema, self._files, itertools.chain(_drain(head), self._pieces), reporter, labelled=True
         )
         first: collections.deque[Batch] = collections.deque()
         rows = 0
-        while rows < self.sample_rows and (batch := next(batches, None)) is not None:
+        for piece, batch in pieces:
+            self.sample += [piece.table] * (len(first) < unconverted and len(batch) > 0)
             first.append(batch)
-            rows += len(batch)
-        if infer:
+            if (rows := rows + len(batch)) >= self.sample_rows:
+                break
+        if settings:
             self.first_rows = next(regroup(first, self.sample_rows))
             structure.measure_targets(
-                self._schema, *(joined(self.first_rows, name) for name in ("labels", "weights"))
+                schema, *(joined(self.first_rows, name) for name in ("labels", "weights"))
             )
-        return itertools.chain(_drain(first), batches)
+        return itertools.chain(_drain(first), (batch for _, batch in pieces))
 
     def close(self) -> None:
         self._pieces.close()
@@ -79,12 +88,22 @@ class Intake:
     def _encode(self, table: pa.Table) -> Batch | None:
         return encode_features(self._schema, table) if self._schema_is_known else None
 
+    def _with_good_lists(self, table: pa.Table) -> pa.Table:
+        """They are measured before the schema is whole."""
+        for column in self._schema.of_kind(LIST, SPARSE) if len(table) else ():
+            values = table[column.name]
+            read_lists(column, values) if column.kind == LIST else read_sparse(column.name, values)
+        return table
+
     def _read_head(self) -> collections.deque[Piece]:
         head: collections.deque[Piece] = collections.deque()
         rows = size = 0
         for piece in self._pieces:
             head.append(piece)
-            table = _labelled(piece.chunk.table, self._schema.label)
+            try:
+                table = _labelled(piece.sifted(self._with_good_lists), self._schema.label)
+            except BadValue as fault:
+                raise piece.refusal(fault) from None
             self.sample += [table] * (len(table) > 0)
             rows, size = rows + len(table), size + piece.chunk.table.get_total_buffer_size()
             self.is_small = self.is_small and is_small(rows, self._schema) and size <= SMALL_BYTES

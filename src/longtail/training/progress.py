@@ -1,13 +1,12 @@
 """Where a run stands, and saving that: apart from the published model, or with it."""
 
-import contextlib
 import dataclasses
 import functools
 import math
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -93,10 +92,23 @@ def unfinished_input(out: Path) -> str | None:
 
 
 class Keeper:
+    """Saves nothing, and lets signals through."""
+
+    base: str | None = None  # The version of the published model.
+
+    def between_blocks(self, progress: Progress) -> None:
+        pass
+
+    def catch_signals(self) -> None:
+        pass
+
+
+class FolderKeeper(Keeper):
     """Saves progress between blocks: now and then, and once Ctrl-C or a request to terminate has come."""
 
     def __init__(self, out: Path, paths: Sequence[Path], seconds: float, publish_every: float | None) -> None:
-        self._out, self._seconds = out, seconds
+        self._out, self._seconds, self.base = out, seconds, folders.version_of(out)
+        self._handlers: dict[int, Any] = {}
         self._publish_every = math.inf if publish_every is None else publish_every
         self._published = time.monotonic()
         self._fingerprint = functools.cache(lambda: fingerprint(paths))  # A short run never needs it.
@@ -118,25 +130,18 @@ class Keeper:
                 "Run the same command with --resume to go on."
             )
 
-    @contextlib.contextmanager
-    def catching_signals(self) -> Iterator[None]:
+    def catch_signals(self) -> None:
         """Put off the first signal until the tables agree with each other. A second one acts at once."""
-        signals = (
-            (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        )
-
-        def restore() -> None:
-            for number, handler in earlier.items():
-                signal.signal(number, handler)
 
         def note(number: int, frame: FrameType | None) -> None:
             self._signalled = True
-            restore()
+            self.release_signals()
 
-        earlier = {number: signal.getsignal(number) for number in signals}
-        try:
-            for number in signals:
+        if threading.current_thread() is threading.main_thread():
+            self._handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+            for number in self._handlers:
                 signal.signal(number, note)
-            yield
-        finally:
-            restore()
+
+    def release_signals(self) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)

@@ -5,36 +5,67 @@ import functools
 from collections.abc import Iterable, Iterator
 
 from longtail.data.batches import Batch, add_targets, encode_features, regroup
-from longtail.data.files import Files, Piece
+from longtail.data.files import Files
+from longtail.data.keys import BadValue
+from longtail.data.pieces import Piece
 from longtail.data.pipeline import parallel_map
 from longtail.data.schema import Schema
+from longtail.errors import DataError
 from longtail.kernels.threads import get_num_threads
 from longtail.models.features import Block, make_block
 from longtail.training.reporter import Reporter
 
 _VALUES_PER_BLOCK = 1 << 21
+_MOST_NOTES = 10  # Of each sort.
 
 
-def to_batches(
-    schema: Schema, pieces: Iterable[Piece], reporter: Reporter, *, labelled: bool
-) -> Iterator[Batch]:
-    """Also says, at the end, where a column of numbers and ids held text."""
-    counts: collections.Counter[str] = collections.Counter()
-    examples: dict[str, str] = {}
+class _Count:
+    """Rows by column, with the first of each."""
+
+    def __init__(self) -> None:
+        self.rows: collections.Counter[str | None] = collections.Counter()
+        self.firsts: dict[str | None, str] = {}
+
+
+def encoded(
+    schema: Schema, files: Files, pieces: Iterable[Piece], reporter: Reporter, *, labelled: bool
+) -> Iterator[tuple[Piece, Batch]]:
+    """Each piece's good rows. At the end, says what was assumed, read as an id, or skipped."""
+    texts, skipped, rows = _Count(), _Count(), 0
     for piece in pieces:
-        with piece.naming_errors():
-            batch = encode_features(schema, piece.chunk.table) if piece.converted is None else piece.converted
-        batch.share = piece.share
-        for name, (rows, first) in batch.texts.items():
-            counts[name] += len(rows)
-            if name not in examples:
-                examples[name] = f"{first!r} in {piece.place(int(rows[0]))}"
-        yield add_targets(schema, piece, batch) if labelled else batch
-    for name, count in counts.items():
-        reporter.note(
-            f"Column {name!r}: text was read as an id, not a number, in {count} of the rows, "
-            f"such as {examples[name]}."
+        try:
+            batch = piece.converted
+            batch = piece.sifted(functools.partial(encode_features, schema)) if batch is None else batch
+            batch.share, rows = piece.share, rows + len(piece.chunk.table)
+            for name, (own, first) in batch.texts.items():
+                texts.rows[name] += len(own)
+                if name not in texts.firsts:
+                    texts.firsts[name] = f"{first!r} in {piece.place(int(piece.in_chunk(own)[0]))}"
+            batch = add_targets(schema, piece, batch) if labelled else batch
+        except BadValue as fault:
+            raise piece.refusal(fault) from None
+        for each in piece.skipped:
+            skipped.rows[each.column] += len(each.rows)
+            if each.column not in skipped.firsts:
+                skipped.firsts[each.column] = piece.describe(each)
+        yield piece, batch
+    files.skipped = skipped.rows.total()
+    if 2 * files.skipped > rows and (labelled or files.skipped == rows > 1):
+        first = skipped.firsts[skipped.rows.most_common(1)[0][0]]
+        raise DataError(
+            f"{files.skipped:,} of {rows:,} rows are bad, too many to skip. The first is {first}."
         )
+    for note in files.notes[:_MOST_NOTES]:
+        reporter.note(note)
+    for column, count in texts.rows.most_common(_MOST_NOTES):
+        reporter.note(
+            f"Column {column!r}: text was read as an id, not a number, in {count} of the rows, "
+            f"such as {texts.firsts[column]}."
+        )
+    if files.skipped:
+        reporter.note(f"Skipped {files.skipped:,} of {rows:,} rows as bad:")
+    for column, count in skipped.rows.most_common(_MOST_NOTES):
+        reporter.note(f"  {count:,} like {skipped.firsts[column]}.")
 
 
 def to_blocks(
@@ -47,11 +78,9 @@ def to_blocks(
     return parallel_map(functools.partial(make_block, schema), groups, most=-(-get_num_threads() // 4))
 
 
-def read_batches(schema: Schema, files: Files, reporter: Reporter, *, labelled: bool) -> Iterator[Batch]:
-    encode = functools.partial(encode_features, schema)
-    pieces = files.pieces(schema.inputs(labelled=labelled), encode, schema.targets if labelled else [])
-    return to_batches(schema, pieces, reporter, labelled=labelled)
-
-
-def read_blocks(schema: Schema, files: Files, reporter: Reporter, *, labelled: bool) -> Iterator[Block]:
-    return to_blocks(schema, read_batches(schema, files, reporter, labelled=labelled))
+def read_batches(schema: Schema, files: Files, reporter: Reporter) -> Iterator[Batch]:
+    """Labelled rows."""
+    pieces = files.pieces(
+        schema.inputs(labelled=True), functools.partial(encode_features, schema), schema.targets
+    )
+    return (batch for _, batch in encoded(schema, files, pieces, reporter, labelled=True))

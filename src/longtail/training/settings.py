@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from longtail.data.times import DAY_FIRST, MONTH_FIRST
 from longtail.errors import LongtailError
 from longtail.kernels.bloom import MOST_COUNTED
 from longtail.kernels.ledger import MOST_COUNT, MOST_STEP
@@ -57,6 +58,8 @@ class Settings:
     ignore: list[str] | None = None
     categorical: list[str] | None = None
     numeric: list[str] | None = None
+    time: list[str] | None = None
+    sparse: list[str] | None = None
     cross: list[list[str]] | None = None
     optimizer: str | None = None
     dim: int | None = None
@@ -65,6 +68,7 @@ class Settings:
     history: list[list[str]] | None = None  # Pairs of a list column and the column of its candidate item.
     history_length: int | None = None
     lists: list[list[str]] | None = None  # Pairs of a column and what joins its elements, which may change.
+    dates: str | None = None  # Whether the day or the month comes first, which may change too.
     # More spellings of a class may be added, and the rest may change.
     positive: list[str] | None = None
     negative: list[str] | None = None
@@ -99,6 +103,7 @@ class Settings:
                 )
         self.dtype, self.cap_by = self.dtype and self.dtype.lower(), self.cap_by and self.cap_by.lower()
         named = {"task": TASKS, "optimizer": _OPTIMIZERS, "dtype": DTYPES[:INT8], "cap_by": _CAPS}
+        named["dates"] = DAY_FIRST, MONTH_FIRST
         for name, choices in named.items():
             if (value := getattr(self, name)) not in (None, *choices):
                 raise LongtailError(f"{flag(name)} must be one of {', '.join(choices)}, got {value!r}.")

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from longtail.data.batches import encode_features, joined, regroup
+from longtail.data.batches import encode_features, joined, regroup, with_times
 from longtail.data.keys import column_keys, shown
 from longtail.data.lists import elements
-from longtail.data.schema import BOTH, LIST, NUMBER, Column
+from longtail.data.schema import BOTH, LIST, NUMBER, SPARSE, Column
+from longtail.data.sparse import pairs
+from longtail.data.times import DAY
 from longtail.kernels.text import MISSING_KEY
 from longtail.models.base import Model
 from longtail.models.features import Feature, bins_of, sparse_features, with_crosses
@@ -42,11 +44,15 @@ def note_spellings(trained: Trained, sample: list[pa.Table], rows: int) -> None:
     keys_of = dict(
         zip(sparse_features(schema), with_crosses(schema, joined(batches, "keys"), bins), strict=False)
     )
+    sample = [with_times(schema, table) for table in sample]
     values = {column.name: [table[column.name] for table in sample] for column in schema.columns}
-    for column in schema.of_kind(LIST):
-        values[column.name] = [elements(column, part)[0] for part in values[column.name]]
+    for column in schema.of_kind(LIST, SPARSE):
+        values[column.name] = [
+            elements(column, part)[0] if column.kind == LIST else pairs(column.name, part)[0]
+            for part in values[column.name]
+        ]
         keys = np.concatenate([column_keys(part)[0][0] for part in values[column.name]])
-        keys_of[Feature("list", (column.name,))] = keys
+        keys_of[Feature(column.kind, (column.name,))] = keys
     candidates: list[tuple[float, str, str, Any]] = []
     for feature in _ranked(model):
         if not len(keys := keys_of.get(feature._replace(is_embedded=False), np.empty(0))):
@@ -115,5 +121,9 @@ def _bin_text(column: Column, key: int) -> str:
     if key == 0:
         return _MISSING
     low, high = [None, *column.edges, None][key - 1 : key + 1]
-    limits = [f"{word} {edge:.10g}" for word, edge in (("from", low), ("below", high)) if edge is not None]
+    limits = [
+        f"{word} {np.datetime64(round(edge * DAY), 'm') if column.time else format(edge, '.10g')}"
+        for word, edge in (("from", low), ("below", high))
+        if edge is not None
+    ]
     return ", ".join(limits) or "any number"

@@ -13,7 +13,7 @@ from longtail.training.trained import Trained
 def summarize(trained: Trained, top: int) -> dict[str, Any]:
     model, schema = trained.model, trained.model.schema
     features: dict[tuple[str, ...], dict[str, Any]] = {
-        (name,): {"name": name, "kind": kind, "keys": 0, "bytes": 0} for name, kind in _kinds(schema).items()
+        (name,): {"name": name, "kind": kind, "keys": 0, "bytes": 0} for name, kind in schema.kinds.items()
     }
     for feature, table in zip(model.features, model.tables.values(), strict=True):
         new = {
@@ -64,17 +64,11 @@ def describe_schema(schema: Schema) -> dict[str, Any]:
             else {}
         ),
         "weight": schema.weight,
-        "columns": _kinds(schema),
+        "columns": schema.kinds,
         "crosses": schema.crosses,
         "histories": schema.histories,
         "ignored": [name or "(unnamed)" for name in schema.names if name not in used],
     }
-
-
-def _kinds(schema: Schema) -> dict[str, str]:
-    """Each feature's kind, in the order of the training file."""
-    kinds = {column.name: column.kind for column in schema.columns}
-    return {name: kinds[name] for name in schema.names if name in kinds}
 
 
 def settings_in_force(trained: Trained) -> dict[str, Any]:

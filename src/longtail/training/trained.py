@@ -1,5 +1,6 @@
 """A model with all that is stored beside its tables."""
 
+import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from longtail.errors import CheckpointError
 from longtail.models.base import Model
 from longtail.table.budget import Budget
 from longtail.training.building import saved_model, store_dense
+from longtail.training.curve import Curve
 from longtail.training.settings import Settings
 
 UNFINISHED = "longtail-unfinished"  # The subfolder for a run's progress.
@@ -25,6 +27,7 @@ class Trained:
         default_factory=dict
     )  # Of strong keys, by table: see `strongest`.
     last_run: dict[str, Any] = field(default_factory=dict)
+    curve: Curve = field(default_factory=Curve)
 
     def to_state(self, kind: str = "model") -> checkpoint.State:
         details = {
@@ -34,6 +37,7 @@ class Trained:
             "rows_seen": self.rows_seen,
             "spellings": self.spellings,
             "last_run": self.last_run,
+            "curve": dataclasses.asdict(self.curve),
         }
         state = checkpoint.State(kind, self.model.tables, details)
         if self.settings.is_deep:
@@ -46,7 +50,8 @@ class Trained:
         saved = state.details
         settings = Settings(**saved["settings"])
         model = saved_model(state, settings, function, runs=runs)
-        return Trained(model, settings, saved["rows_seen"], saved["spellings"], saved["last_run"])
+        curve = Curve(**saved.get("curve", {}))
+        return Trained(model, settings, saved["rows_seen"], saved["spellings"], saved["last_run"], curve)
 
     @staticmethod
     def load(

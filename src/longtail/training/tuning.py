@@ -39,6 +39,9 @@ class Plan:
     precisions: list[float] | None = None  # Each linear table's penalty, unless `l2` is settled.
     held_out: Metrics = field(default_factory=dict)
     rare: int = 0  # See `Model.forgetting`.
+    losses: list[float] = field(
+        default_factory=list
+    )  # On the held-out rows, after each epoch that was tried.
 
     def follow(self, given: Settings) -> None:
         """Apply the settings given on resuming."""
@@ -101,6 +104,7 @@ def tune(model: Model, block: Block, split: Split | None, settings: Settings, re
     plan = set_up(0, model.optimizers, best)
     if measured:
         plan.epochs, plan.held_out = settings.epochs or trials[best].epochs, trials[best].metrics()
+        plan.losses = list(filter(math.isfinite, trials[best].losses))
     return plan
 
 
@@ -141,6 +145,7 @@ class _Trial:
     def __init__(self, model: Model, fits: list[_Fit], settings: Settings) -> None:
         self.loss, self.epochs = math.inf, 0  # The best so far.
         self._model, self._fits, self._seed = model, fits, settings.seed or 0
+        self.losses: list[float] = []
         self._scores: list[np.ndarray] = []
         self._done, self._diverged = 0, False
         self._keeps_last = settings.epochs is not None  # The user has chosen when to stop.
@@ -163,7 +168,7 @@ class _Trial:
                 self._diverged, self.loss = True, math.inf
                 return
         self._done += 1
-        loss = self._tally(scores).loss
+        self.losses.append(loss := self._tally(scores).loss)
         if loss < self.loss * (1 - _GAIN) or self._keeps_last:
             self.loss, self.epochs, self._scores = loss, self._done, scores
 

@@ -57,7 +57,7 @@ def first_embeddings(
     names, found = Names(model.schema.names, "The input"), []
     for column, folder in pairs:
         column = names.spelled(column, "for --embeddings")
-        features = [Feature(role, (column,), is_embedded=True) for role in ("values", "list")]
+        features = [Feature(role, (column,), is_embedded=True) for role in ("values", "list", "sparse")]
         own = next((model.tables[each.table_name] for each in features if each in model.features), None)
         if own is None:
             raise LongtailError(

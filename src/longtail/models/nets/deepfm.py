@@ -8,4 +8,4 @@ from longtail.models.nets.fm import pairs
 
 def deepfm(inputs: Inputs, net: Net) -> jax.Array:
     deep = net.score("score", net.mlp("deep", [inputs.fields, inputs.numbers]))
-    return inputs.linear + pairs(inputs.fields) + deep
+    return inputs.linear + inputs.pairs + pairs(inputs.fields) + deep

@@ -13,4 +13,4 @@ def pairs(fields: jax.Array) -> jax.Array:
 
 
 def fm(inputs: Inputs, net: Net) -> jax.Array:
-    return inputs.linear + pairs(jnp.concatenate([inputs.fields, inputs.bins], axis=1))
+    return inputs.linear + inputs.pairs + pairs(jnp.concatenate([inputs.fields, inputs.bins], axis=1))

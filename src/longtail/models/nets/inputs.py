@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-PARTS = ("linear", "bins", "histories")  # A model has the tables for these only if its function reads them.
+PARTS = ("linear", "bins", "histories", "pairs")  # A model has these only if its function reads them.
 _NUMBER_SPREAD = 0.25  # At 1, numbers would drown young embeddings, and the layers would fit their noise.
 
 
@@ -14,7 +14,7 @@ class Arrays(NamedTuple):
     """A batch as it goes into XLA. The first three have gradients."""
 
     linear: jax.Array  # [row]
-    fields: jax.Array  # [row, field, dim], the bins last.
+    fields: jax.Array  # [row, field, dim], then the squares of paired fields, then the bins.
     sequences: jax.Array  # [history, row, position, dim]
     lengths: jax.Array  # [history, row]
     numbers: jax.Array  # [row, number]
@@ -27,13 +27,20 @@ class History(NamedTuple):
 
 
 class Inputs:
-    def __init__(self, arrays: Arrays, names: Sequence[str], items: Sequence[str], used: set[str]) -> None:
-        self._arrays, self._items, self._used = arrays, items, used
+    def __init__(
+        self,
+        arrays: Arrays,
+        names: Sequence[str],
+        items: Sequence[str],
+        used: set[str],
+        paired: Sequence[int] = (),
+    ) -> None:
+        self._arrays, self._items, self._used, self._paired = arrays, items, used, paired
         self.names = list(names)  # Of the fields.
 
     @property
     def fields(self) -> jax.Array:
-        """[row, field, dim]: an embedding for each id and each cross, and the mean of each list's."""
+        """[row, field, dim]: an embedding for each id and cross, and one pooled for each other column."""
         return self._arrays.fields[:, : len(self.names)]
 
     @property
@@ -45,7 +52,16 @@ class Inputs:
     def bins(self) -> jax.Array:
         """[row, column, dim]: an embedding for each number's bin."""
         self._used.add("bins")
-        return self._arrays.fields[:, len(self.names) :]
+        return self._arrays.fields[:, len(self.names) + len(self._paired) :]
+
+    @property
+    def pairs(self) -> jax.Array | int:
+        """[row]: the sum of the dot products of all pairs within each sparse column, which pooling hides."""
+        if not self._paired:
+            return 0
+        self._used.add("pairs")
+        squares = self._arrays.fields[:, len(self.names) : len(self.names) + len(self._paired)]
+        return (jnp.square(self.fields[:, jnp.array(self._paired)]) - squares).sum(axis=(1, 2)) / 2
 
     @property
     def linear(self) -> jax.Array:

@@ -1,0 +1,145 @@
+"""Rows of named Python values, as JSON gives them, to columns."""
+
+import base64
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from longtail.data.keys import BadValue
+from longtail.data.names import Names, folded
+from longtail.data.source import KEPT, LIST, SPARSE, Expected, Source
+
+_SEQUENCES = (list, tuple, np.ndarray)
+_PLAIN = {str, bytes, type(None)}
+_TEXTS, _PAIRS = pa.list_(pa.binary()), pa.map_(pa.binary(), pa.float64())
+
+
+class Fields:
+    """The names that some files have shown so far, where each row names its own."""
+
+    def __init__(self) -> None:
+        self.types: dict[str, Any] = {}  # Each one's latest type, in the terms of its format.
+        self.nested: dict[str, str] = {}
+        self.is_settled = False
+
+
+class Records(Source):
+    """A format whose rows may bring new names at any point."""
+
+    def __init__(self, name: str, expected: Expected, fields: Fields) -> None:
+        self.name, self._expected, self._fields = name, expected, fields
+        self.nested = fields.nested
+        self.list_names()
+
+    def list_names(self) -> None:
+        self.names = Names(list(self._fields.types), self.name)
+
+    def survey(self) -> Iterator[int]:
+        """Read on and note the fields, and say how many bytes each step took."""
+        raise NotImplementedError
+
+    def kind_of(self, name: str) -> str:
+        return self._expected.kind_of(name) or self.nested.get(name, "")
+
+    def check_new(self, name: str, row: int) -> None:
+        if self._fields.is_settled and self._expected.is_new:
+            cause = "it first appears here, after the rows that gave the columns"
+            advice = f"Declare it with --categorical, --numeric or --list, or pass --ignore {name}"
+            raise BadValue(name, row, f"{cause}. {advice}")
+
+
+def flattened(rows: list[dict[str, Any]], kind_of: Callable[[str], str]) -> list[dict[str, Any]]:
+    """A record's fields become columns, as in ``user.age``."""
+
+    def items(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for name, value in record.items():
+            if type(value) is dict and list(value) != ["b64"] and kind_of(prefix + name) != SPARSE:
+                yield from items(value, f"{prefix}{name}.")
+            else:
+                yield prefix + name, value
+
+    return [dict(items(row, "")) if dict in map(type, row.values()) else row for row in rows]
+
+
+def respelled(rows: list[dict[str, Any]], names: Iterable[str]) -> list[dict[str, Any]]:
+    """Rows whose keys are spelled as ``names`` are, where they differ only in case or spaces."""
+    known = {folded(name): name for name in names}
+    others = set().union(*rows).difference(names)
+    changes = {key: known[folded(key)] for key in others if folded(key) in known}
+    if not changes:
+        return rows
+    return [
+        {changes.get(key, key): value for key, value in row.items()} | _exact(row, changes) for row in rows
+    ]
+
+
+def _exact(row: dict[str, Any], changes: dict[str, str]) -> dict[str, Any]:
+    return {name: row[name] for name in changes.values() if name in row}
+
+
+def column_of(name: str, values: Sequence[Any], kind: str, faults: list[BadValue]) -> pa.Array:
+    """Single values become the text that a CSV file would hold. Unfit ones are added to ``faults``."""
+    types = set(map(type, values))
+    if kind == KEPT:
+        try:
+            return pa.array(values)
+        except (pa.ArrowException, OverflowError, UnicodeError):
+            return pa.array([None if each is None else str(each).encode(errors="replace") for each in values])
+    convert, form = _text, pa.binary()
+    if kind in (LIST, SPARSE) and not types <= _PLAIN:
+        convert, form = (_texts, _TEXTS) if kind == LIST else (_pairs, _PAIRS)
+    try:
+        if types <= _PLAIN:
+            return pa.array(values, form)
+        if convert is _text and types <= {int, float, type(None)}:
+            return pa.array([None if each is None else str(each) for each in values], form)
+        return pa.array(list(map(convert, values)), form)
+    except (ValueError, TypeError, OverflowError):
+        return _sifted(name, values, convert, form, faults)
+
+
+def _sifted(name: str, values: Sequence[Any], convert: Any, form: Any, faults: list[BadValue]) -> pa.Array:
+    converted, causes = [], {}
+    for row, value in enumerate(values):
+        try:
+            converted.append(pa.scalar(convert(value), form))
+        except (ValueError, TypeError, OverflowError) as error:
+            converted.append(pa.scalar(None, form))
+            causes[row] = "the text is not valid Unicode" if isinstance(error, UnicodeError) else str(error)
+    faults.append(BadValue(name, np.array(list(causes)), next(iter(causes.values()))))
+    return pa.array(converted, form)
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, _SEQUENCES):  # TensorFlow's clients send [5] for 5.
+        if len(value) > 1 or (len(value) and isinstance(value[0], _SEQUENCES)):
+            raise ValueError("it holds a list, where a single value is needed")
+        return _text(value[0]) if len(value) else None
+    if isinstance(value, dict):
+        if list(value) != ["b64"]:
+            raise ValueError("it holds an object, where a single value is needed")
+        return base64.b64decode(value["b64"], validate=True)
+    return value if type(value) in _PLAIN else str(value)
+
+
+def _texts(value: Any) -> Any:
+    if not isinstance(value, _SEQUENCES):
+        if isinstance(value, str) and value:
+            raise ValueError(f"expected a list, as in other rows, but found {value[:40]!r}")
+        value = [value]
+    for each in value:
+        if isinstance(each, _SEQUENCES) or (isinstance(each, float) and each % 1 > 0):
+            raise ValueError(f"a list holds {str(each)[:40]}, and only lists of ids can be read")
+    return list(map(_text, value))
+
+
+def _pairs(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return [(each, 1.0) for each in _texts(value) if each]
+    for name, number in value.items():
+        if isinstance(number, (*_SEQUENCES, dict, str)):
+            raise ValueError(f"the value of {str(name)[:40]!r} is not a number")
+    return [(_text(name), math.nan if number is None else float(number)) for name, number in value.items()]
