@@ -43,6 +43,6 @@ def criteo_file(rows, suffix):
         run_peer("gen_criteo.py", prefix, "--rows", rows)
     if not (path := prefix.with_suffix(suffix)).exists():
         writers = {".parquet": write_parquet, ".jsonl": write_jsonl, ".libsvm": write_libsvm}
-        writers[suffix](prefix, partial := path.with_suffix(".partial"))
+        writers[suffix](prefix, partial := path.with_suffix(f"{suffix}.partial"))
         partial.rename(path)
     return path

@@ -17,7 +17,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-collect_ignore = ["ops/tensorflow_cases.py", "upkeep/deeprec_files.py"]  # Programs, which load TensorFlow.
+# Programs, which load TensorFlow.
+collect_ignore = ["ops/tensorflow_cases.py", "upkeep/deeprec_files.py", "formats/tfrecord_checks.py"]
 
 
 class Outcome(NamedTuple):

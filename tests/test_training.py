@@ -128,7 +128,9 @@ def test_weights_set_the_rate_whatever_their_unit(cli, unit):
 
 
 def test_weights_that_are_all_zero_are_refused(refused):
-    assert "every weight is 0" in refused("train --weight w", write_csv("rows.csv", ROWS | {"w": [0] * 3000}))
+    assert "every weight is zero" in refused(
+        "train --weight w", write_csv("rows.csv", ROWS | {"w": [0] * 3000})
+    )
 
 
 @pytest.mark.parametrize(

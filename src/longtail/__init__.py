@@ -15,6 +15,7 @@ _EXPORTS = {
     "kernels.threads": ["get_num_threads", "set_num_threads"],
     "table": ["Table"],
     "data.keys": ["hash_ids"],
+    "estimators": ["Classifier", "Regressor", "load"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_MODULE_OF)
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from longtail.checkpoint.deeprec import import_deeprec as import_deeprec
     from longtail.data.keys import hash_ids as hash_ids
     from longtail.errors import *  # noqa: F403
+    from longtail.estimators import *  # noqa: F403
     from longtail.initializers import *  # noqa: F403
     from longtail.kernels.threads import get_num_threads as get_num_threads
     from longtail.kernels.threads import set_num_threads as set_num_threads

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -101,10 +101,11 @@ def load(folder: Path, kind: str, budget: Budget | None = None, only: Collection
         return _state(folder, manifest, tables, files)
 
 
-def catch_up(state: State, folder: Path) -> State | None:
+def catch_up(state: State, folder: Path, before_change: Callable[[], object] = tuple) -> State | None:
     """Apply the folder's new deltas to ``state``'s tables, whose readers see all of them or none.
 
     Return ``state`` itself if there is nothing new, and None if only a ``load`` would do.
+    ``before_change`` is called once the deltas are verified.
     """
     locks = [table.locks for table in state.tables.values()]
     with holding(locks, rows=False):
@@ -123,6 +124,7 @@ def catch_up(state: State, folder: Path) -> State | None:
         with folders.reading(folder, needed) as (manifest, files):
             if not (links := news(manifest)):
                 return state if manifest["id"] == version else None
+            before_change()
             with holding(locks):
                 for name, table in state.tables.items():
                     table.writable.tiers.secure(chain.ids_written(links, name))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ import longtail
 from longtail.cli import options
 from longtail.cli.options import PATH, list_option, number_option, pair_option
 from longtail.cli.terminal import metric_lines, say, show, show_json, summary_lines
+from longtail.errors import LongtailError
 
 if TYPE_CHECKING:
     from longtail.data.source import Dialect
@@ -248,6 +250,59 @@ def predict(
         write_predictions(
             scoring.predict(loaded, files, reporter, keep), out, out_format, protected, reporter
         )
+
+
+@app.command()
+@options.model_folder
+@number_option("--port", "0 takes a free one. Default: 8501.", click.IntRange(0, 65_535), default=8501)
+@click.option(
+    "--host", default="127.0.0.1", metavar="ADDRESS", help="Default: 127.0.0.1, this machine alone."
+)
+@click.option("--name", metavar="NAME", help="As in /v1/models/NAME. Default: the folder's name.")
+@click.option(
+    "--token-file", type=PATH, metavar="FILE", help="Holds a bearer token. Default: $LONGTAIL_TOKEN."
+)
+@number_option(
+    "--poll",
+    "Seconds between looks for a new version. Default: 1.",
+    click.FloatRange(0.01, 86_400),
+    default=1.0,
+)
+@number_option(
+    "--max-body", "Of a request, in bytes. Default: 16777216.", click.IntRange(1, 1 << 30), default=16 << 20
+)
+@number_option("--max-rows", "In a request. Default: 100000.", click.IntRange(1), default=100_000)
+@options.function
+@options.spilling
+@options.threads
+def serve(
+    model: Path,
+    port: int,
+    host: str,
+    name: str | None,
+    token_file: Path | None,
+    poll: float,
+    max_body: int,
+    max_rows: int,
+    function: str | None,
+    memory: str | None,
+    spill_dir: Path | None,
+    threads: int | None,
+) -> None:
+    """Answer TensorFlow Serving's REST requests, with the folder's newest model."""
+    from longtail import serving
+    from longtail.cli.reporter import reporting
+    from longtail.table.budget import budget_of
+
+    token = token_file.read_text(errors="replace") if token_file else os.environ.get("LONGTAIL_TOKEN")
+    if token is not None and not re.fullmatch(r"[!-~]+", token := token.strip()):
+        raise LongtailError(f"{token_file or 'LONGTAIL_TOKEN'} must hold a token: one word of ASCII.")
+    name = name or Path(os.path.abspath(model)).name
+    if not name or "/" in name:
+        raise LongtailError("--name must be a name without a slash.")
+    with reporting(threads, bar=False) as reporter, contextlib.suppress(KeyboardInterrupt):
+        follower = serving.Follower(model, function, budget_of(memory, spill_dir), poll, reporter)
+        serving.serve(follower, serving.Options(name, token, max_body, max_rows), host, port, reporter)
 
 
 @app.command()

@@ -1,6 +1,5 @@
 """Kinds of option, and those that several commands share."""
 
-import codecs
 import csv
 import functools
 from pathlib import Path
@@ -30,13 +29,6 @@ def number_option(name: str, help: str, kind: Any = float, **more: Any) -> Any:
     return click.option(name, help=help, type=kind, metavar="X" if kind is float else "N", **more)
 
 
-def _one_character(context: click.Context, option: click.Parameter, given: str | None) -> str | None:
-    given = "\t" if given in ("tab", "\\t") else given
-    if given is not None and (len(given.encode()) != 1 or given in '"\r\n'):
-        raise click.BadParameter(f"must be one ASCII character, or the word tab; got {given!r}.")
-    return given
-
-
 def pair_option(name: str, parameter: str, between: str, metavar: str, help: str) -> Any:
     def parse(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[Any] | None:
         pairs = [text.partition(between)[::2] for text in given]
@@ -52,30 +44,17 @@ def widths(context: click.Context, option: click.Parameter, given: str | None) -
     return None if given is None else [click.INT(width, option, context) for width in _split(given)]
 
 
-def _encoding(context: click.Context, option: click.Parameter, given: str | None) -> str | None:
-    try:
-        "".encode(given or "ascii")  # Not every codec is for text.
-        return given and codecs.lookup(given).name.removesuffix("-sig")
-    except LookupError:
-        raise click.BadParameter(f"{given!r} is no encoding. Try utf-8, utf-16 or cp1252.") from None
-
-
-_FORMATS = ("csv", "parquet", "arrow", "jsonl", "libsvm", "libffm", "vw", "tfrecord")
 _DIALECT = [
     click.option(
-        "--format", type=click.Choice(_FORMATS, False), help="Default: by each file's name or start."
+        "--format",
+        metavar="NAME",
+        help="csv, parquet, arrow, jsonl, libsvm, libffm, vw or tfrecord. Default: by name or content.",
     ),
-    click.option(
-        "--delimiter", metavar="CHARACTER", callback=_one_character, help="In text files. Default: detected."
-    ),
+    click.option("--delimiter", metavar="CHARACTER", help="In text files. Default: detected."),
     click.option("--no-quotes", is_flag=True, help='In text files, " is a letter like any other.'),
-    click.option("--encoding", metavar="NAME", callback=_encoding, help="Of text files. Default: detected."),
-    click.option(
-        "--decimal", type=click.Choice(".,"), help="The mark in 1,234 or 1.234. Default: as elsewhere."
-    ),
-    number_option(
-        "--skip-lines", "How many stand above the table. Default: a title's.", click.IntRange(0, 500)
-    ),
+    click.option("--encoding", metavar="NAME", help="Of text files. Default: detected."),
+    click.option("--decimal", metavar="MARK", help="The mark in 1,234 or 1.234. Default: as elsewhere."),
+    number_option("--skip-lines", "How many stand above the table. Default: a title's.", int),
     list_option("--columns", "Names for all the fields of delimited text, in place of a header's."),
     click.option("--skip-bad-rows", is_flag=True, help="Count and leave out rows that cannot be read."),
 ]
@@ -89,7 +68,7 @@ def data_files(command: Any) -> Any:
         from longtail.data.source import Dialect
 
         given = {name: arguments.pop(name) for name in Dialect._fields if name != "quotes"}
-        command(dialect=Dialect(quotes=not no_quotes, **given), **arguments)
+        command(dialect=Dialect(quotes=not no_quotes, **given).checked(), **arguments)
 
     for option in reversed(_DIALECT):
         with_dialect = option(with_dialect)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-_TITLES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R2", "best_possible_auc": "best possible AUC"}
+from longtail._words import cell, title
 
 
 def printable(text: str) -> str:
@@ -24,17 +24,6 @@ def show_json(value: Any) -> None:
     print(json.dumps(value, allow_nan=False))
 
 
-def cell(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    if isinstance(value, dict) and "kind" in value:
-        settings = (f"{name}={cell(own)}" for name, own in value.items() if name != "kind")
-        return f"{value['kind']}({', '.join(settings)})"
-    if isinstance(value, list):
-        return ", ".join(map(cell, value))
-    return "undefined" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
-
-
 def aligned(rows: Sequence[Sequence[Any]]) -> list[str]:
     cells = [[cell(value) for value in row] for row in rows]
     widths = [min(max(map(len, column)), 40) for column in zip(*cells, strict=True)]
@@ -42,7 +31,7 @@ def aligned(rows: Sequence[Sequence[Any]]) -> list[str]:
 
 
 def metric_lines(metrics: dict[str, Any]) -> list[str]:
-    return aligned([(_TITLES.get(name, name.replace("_", " ")), value) for name, value in metrics.items()])
+    return aligned([(title(name), value) for name, value in metrics.items()])
 
 
 def schema_lines(schema: dict[str, Any]) -> list[str]:

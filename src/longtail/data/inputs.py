@@ -57,9 +57,8 @@ class Input:
     def open(self, *, to_the_end: bool = False) -> Iterator[tuple[Any, Any]]:
         """The stream, and a function that says how much of it has been read."""
         with self._raw(to_the_end) as raw:
-            stream = (
-                lzma.LZMAFile(raw) if self.compression == "xz" else pa.input_stream(raw, self.compression)
-            )
+            is_xz = self.compression == "xz"  # Arrow lacks it.
+            stream = lzma.LZMAFile(raw) if is_xz else pa.input_stream(raw, self.compression)  # noqa: SIM115
             yield stream, lambda: raw.tell() / self.size if self.size else 0.0
 
     def on_disk(self) -> Path:

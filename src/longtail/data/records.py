@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,11 @@ class Records(Source):
     def kind_of(self, name: str) -> str:
         return self._expected.kind_of(name) or self.nested.get(name, "")
 
+    def note_lists(self, name: str) -> None:
+        """Where the model has single values, the rows that hold lists are the bad ones."""
+        if not self._fields.is_settled and (self._expected.is_new or not self._expected.kind_of(name)):
+            self._fields.nested[name] = LIST
+
     def check_new(self, name: str, row: int) -> None:
         if self._fields.is_settled and self._expected.is_new:
             cause = "it first appears here, after the rows that gave the columns"
@@ -78,6 +83,14 @@ def respelled(rows: list[dict[str, Any]], names: Iterable[str]) -> list[dict[str
 
 def _exact(row: dict[str, Any], changes: dict[str, str]) -> dict[str, Any]:
     return {name: row[name] for name in changes.values() if name in row}
+
+
+def columns_of(
+    columns: Mapping[str, Sequence[Any]], kinds: Mapping[str, str]
+) -> tuple[pa.Table, list[BadValue]]:
+    faults: list[BadValue] = []
+    arrays = [column_of(name, values, kinds[name], faults) for name, values in columns.items()]
+    return pa.Table.from_arrays(arrays, list(columns)), faults
 
 
 def column_of(name: str, values: Sequence[Any], kind: str, faults: list[BadValue]) -> pa.Array:

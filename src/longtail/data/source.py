@@ -1,5 +1,6 @@
 """What every file format provides."""
 
+import codecs
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,8 +9,10 @@ import pyarrow as pa
 
 from longtail.data.keys import BadValue
 from longtail.data.names import Names, folded
+from longtail.errors import LongtailError
 
 ID, NUMBER, BOTH, LIST, SPARSE = "id", "number", "number+id", "list", "sparse"
+FORMATS = ("csv", "parquet", "arrow", "jsonl", "libsvm", "libffm", "vw", "tfrecord")
 HELD = {LIST: "lists of ids", SPARSE: "names with values"}
 KEPT = "\0"  # Before a column's name, asks for its values as they are written.
 CATCH_ALL = "features"  # The sparse column for what has no namespace or field, or a rare one.
@@ -26,6 +29,31 @@ class Dialect(NamedTuple):
     skip_lines: int | None = None
     columns: Sequence[str] | None = None
     skip_bad_rows: bool = False
+
+    def checked(self) -> "Dialect":
+        """With its words in their usual spelling."""
+        form, delimiter = (
+            self.format and self.format.lower(),
+            "\t" if self.delimiter in ("tab", "\\t") else self.delimiter,
+        )
+        if form not in (None, *FORMATS):
+            raise LongtailError(f"--format must be one of {', '.join(FORMATS)}, got {self.format!r}.")
+        if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
+            raise LongtailError(
+                f"--delimiter must be one ASCII character, or the word tab; got {delimiter!r}."
+            )
+        if self.decimal not in (None, ".", ","):
+            raise LongtailError(f"--decimal must be . or , but got {self.decimal!r}.")
+        if not 0 <= (self.skip_lines or 0) <= 500:
+            raise LongtailError(f"--skip-lines must be from 0 to 500, got {self.skip_lines}.")
+        try:
+            "".encode(self.encoding or "ascii")  # Not every codec is for text.
+        except LookupError:
+            raise LongtailError(
+                f"--encoding {self.encoding} is unknown. Try utf-8, utf-16 or cp1252."
+            ) from None
+        encoding = self.encoding and codecs.lookup(self.encoding).name.removesuffix("-sig")
+        return self._replace(format=form, delimiter=delimiter, encoding=encoding or None)
 
 
 class Expected(NamedTuple):

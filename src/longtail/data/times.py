@@ -29,6 +29,7 @@ _SPELLINGS = re.compile(
     rf"|\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)?|(?=.*\d\D+\d|.*\d{{4}}).*{_MONTH}.*"
 )
 _CLOCK = r"^(?P<before>.*?\d:)(?P<minute>[0-5]\d)(?::\d\d(?:[.,]\d+)?)?(?P<after>.*)$"
+_LOGGED = r"(/\d{4}):", r"\1 "  # Web servers write 31/Jan/2030:12:00:00.
 _SAYS_TIME = re.compile(r"(?i)(?<![a-z])(ts|dt|day|hour|time|date)(?![a-z])|time_?stamp|(time|date|_at)$")
 _LEAST_SHARE = 0.9  # Of a column's values that must be times.
 _TRIED_FIRST = 256
@@ -43,7 +44,7 @@ def infer_time(name: str, values: pa.Array, is_declared: bool) -> Time | None:
     else:
         present = np.flatnonzero(column_keys(values)[1][0] != MISSING)[:_TRIED_FIRST]
         first = values.take(to_arrow(present))
-        texts = [shown(first, row) for row in read_numbers(first)[1]]
+        texts = [re.sub(*_LOGGED, shown(first, row)) for row in read_numbers(first)[1]]
     if not texts and (is_declared or _SAYS_TIME.search(name)):
         numbers = read_numbers(values)[0]
         form = _form_of(numbers[numbers > 0], _LEAST_SHARE if is_declared else 1)
@@ -123,9 +124,7 @@ def _from_spelled(texts: pa.Array, order: str | None) -> np.ndarray:
     """Without their minutes and seconds, few of them differ, and dateutil can take its time."""
     import pyarrow.compute as pc
 
-    texts = pc.replace_substring_regex(
-        texts, r"(/\d{4}):", r"\1 ", max_replacements=1
-    )  # As web servers log it.
+    texts = pc.replace_substring_regex(texts, *_LOGGED)
     before, minute, after = pc.extract_regex(texts, _CLOCK).flatten()
     hours = pc.coalesce(pc.binary_join_element_wise(before, after, b"00"), texts).dictionary_encode()
     spelled = [each.decode(errors="replace").strip() for each in hours.dictionary.to_pylist()]

@@ -12,7 +12,8 @@ from longtail.data.schema import Schema
 from longtail.errors import LongtailError
 from longtail.kernels import priors
 from longtail.kernels.linear import Targets
-from longtail.models.features import Block, Feature
+from longtail.kernels.text import MISSING_KEY
+from longtail.models.features import Block, Feature, linear_features
 from longtail.optimizers import Optimizer
 from longtail.table import Table
 
@@ -108,6 +109,9 @@ class Model:
         order = np.argsort(np.diff(block.starts)[:-1], kind="stable")
         records = np.zeros((len(block.keys), priors.WIDTH))
         noise = priors.fit_variances(block.inputs, records, self.targets(block), order, scores, variances)
+        for i, (feature, used) in enumerate(zip(linear_features(self.schema), block.uses, strict=False)):
+            if not used.any() and (feature.role == "bins" or block.keys[block.starts[i]] == MISSING_KEY):
+                variances[i] = priors.GUESS  # It is always missing so far, and may yet matter.
         # The keys of a list may all move its score one way.
         lengths = np.ceil(block.bags.lengths.reshape(-1, len(block)).mean(axis=1)).astype(int).tolist()
         terms = [*[1] * len(block.uses), *lengths, len(block.dense)]

@@ -89,7 +89,7 @@ def fit(
             result = {"measured_on": "each row before it was learned", **progress.tally.metrics()}
     if not progress.tally.weight and not job.is_part:
         raise DataError(
-            f"{files.name}, column {schema.weight!r}: every weight is 0, so nothing can be learned."
+            f"{files.name}, column {schema.weight!r}: every weight is zero, so nothing can be learned."
         )
     upkeep.evict(model)
     trained.last_run = _summary(job, progress, result, reporter)

@@ -54,7 +54,7 @@ def _leaves(path: tuple[str, ...], kind: pa.DataType, expected: Expected) -> Ite
 def _kind_of(kind: pa.DataType) -> str | None:
     if pa.types.is_struct(kind):
         return SPARSE
-    if not isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+    if not isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.MapType):
         return None
     inner = kind.field(0).type
     if pa.types.is_struct(inner) and [field.name for field in inner] == ["key", "value"]:
@@ -69,7 +69,28 @@ def _chunk(batch: Any, paths: dict[str, tuple[str, ...]], share: float) -> Chunk
         arrays.append(batch[top])
         for name in inner:
             arrays[-1] = arrays[-1].flatten()[arrays[-1].type.get_field_index(name)]
+        if (kind := _without_views(arrays[-1].type)) is not None:
+            arrays[-1] = arrays[-1].cast(kind)
     return Chunk(pa.table(arrays, names=list(paths)), share)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType | None:
+    """Polars stores text as views, which few of Arrow's functions take. None if the type has none."""
+    if pa.types.is_dictionary(kind):
+        return (inner := _without_views(kind.value_type)) and pa.dictionary(kind.index_type, inner)
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        return (inner := _without_views(kind.value_type)) and pa.large_list(inner)
+    if pa.types.is_struct(kind) and any(inners := [_without_views(field.type) for field in kind]):
+        return pa.struct(
+            [field.with_type(inner or field.type) for field, inner in zip(kind, inners, strict=True)]
+        )
+    return (
+        pa.string()
+        if pa.types.is_string_view(kind)
+        else pa.binary()
+        if pa.types.is_binary_view(kind)
+        else None
+    )
 
 
 def _rows_per_chunk(values_per_row: int) -> int:

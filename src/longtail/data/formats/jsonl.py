@@ -80,8 +80,8 @@ class JsonLines(Records):
             values = [row.get(name) for row in rows]
             if name not in types:
                 self.check_new(name, next(i for i, row in enumerate(rows) if name in row))
-            if not self._fields.is_settled and list in map(type, values):
-                self._fields.nested[name] = LIST
+            if list in map(type, values):
+                self.note_lists(name)
             found = self._type_of(name, values) if is_flat else None
             types[name] = types.get(name, found) if found == pa.null() else found
 

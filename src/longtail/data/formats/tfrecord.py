@@ -37,7 +37,7 @@ class TFRecord(Records):
             self._note_fields(records)
             for name, (_, offsets) in self._parsed(records, list(self._fields.types)).items():
                 if np.diff(offsets).max() > 1:
-                    self._fields.nested[name] = LIST
+                    self.note_lists(name)
             yield sum(map(len, records))
 
     def chunks(self, columns: dict[str, int]) -> Iterator[Job]:
@@ -48,7 +48,7 @@ class TFRecord(Records):
     def _batches(self) -> Iterator[tuple[np.ndarray, float]]:
         path, size, done = str(self._input.on_disk()), self._input.size, 0
         with self._naming_errors():
-            records = tf.data.TFRecordDataset([path], "GZIP" if self._input.compression else "")
+            records = tf.data.TFRecordDataset([path], "GZIP" if self._input.compression else "", 1 << 20)
             first = next(records.as_numpy_iterator(), b"")
             for batch in records.batch(min(_CHUNK_BYTES // (len(first) + 64) + 1, 8192)).as_numpy_iterator():
                 done += sum(map(len, batch)) + _FRAMING_BYTES * len(batch)

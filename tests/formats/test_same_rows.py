@@ -2,6 +2,10 @@
 
 import csv
 import gzip
+import itertools
+import json
+import lzma
+import re
 from pathlib import Path
 
 import pyarrow as pa
@@ -44,6 +48,47 @@ def parquet(**types):
     return write
 
 
+def arrow(writer, name):
+    def write():
+        table = pa.table(ROWS)
+        with writer(name, table.schema) as file:
+            file.write_table(table, 700)
+        return name
+
+    return write
+
+
+def json_lines(change=dict):
+    def write():
+        rows = (change(dict(zip(ROWS, row, strict=True))) for row in zip(*ROWS.values(), strict=True))
+        Path("other.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return "other.jsonl"
+
+    return write
+
+
+def partitions():
+    """In runs of one site, so that the rows keep their order."""
+    for number, (site, run) in enumerate(itertools.groupby(range(2500), lambda row: ROWS["site"][row])):
+        if number == 30:
+            break
+        rows = list(run)
+        place = Path(f"parts/{number}/site={site or '__HIVE_DEFAULT_PARTITION__'}".replace("-", "%2D"))
+        place.mkdir(parents=True)
+        pq.write_table(pa.table(part(ROWS, rows[0], rows[-1] + 1)).drop_columns("site"), place / "000000_0")
+    write_csv("parts/rest.csv", part(ROWS, rows[-1] + 1))
+    return "parts"
+
+
+def xz():
+    Path("other.csv.xz").write_bytes(lzma.compress(Path("clean.csv").read_bytes()))
+    return "other.csv.xz"
+
+
+def decimal_commas(text):
+    return text.replace(b",", b";").replace(b".", b",")
+
+
 def folder():
     Path("days").mkdir()
     write_csv("days/day_2.csv", part(ROWS, 0, 333))
@@ -84,6 +129,24 @@ VARIANTS = {
     "parquet": parquet(),
     "parquet of other types": parquet(label=pa.bool_(), user=pa.float64(), price=pa.string()),
     "a folder": folder,
+    "xz": xz,
+    "a title": edited(lambda text: b"Clicks, March 2030\nExported by: ads\n\n" + text),
+    "a title in a sheet": edited(lambda text: b"Clicks,,,\n,,,\n" + text),
+    "excel's separator line": edited(lambda text: b"sep=;\r\n" + text.replace(b",", b";")),
+    "decimal commas": edited(decimal_commas),
+    "decimal commas in quotes": edited(lambda text: re.sub(rb"(\d+)\.(\d+)", rb'"\1,\2"', text)),
+    "spaces before quotes": edited(lambda text: re.sub(rb"(site-\d)", rb'"\1"', text.replace(b",", b", "))),
+    "utf-16": edited(lambda text: text.decode().replace(",", "\t").replace("\n", "\r\n").encode("utf-16")),
+    "utf-16 with no mark": edited(lambda text: text.decode().encode("utf-16-be")),
+    "a pandas index saved twice": lambda: write_csv("other.csv", {"Unnamed: 0": range(2500), **ROWS}),
+    "arrow": arrow(pa.ipc.new_file, "other.feather"),
+    "an arrow stream with no suffix": arrow(pa.ipc.new_stream, "stream"),
+    "json lines": json_lines(),
+    "json lines without nulls": json_lines(lambda row: {k: v for k, v in row.items() if v is not None}),
+    "json lines of mixed types": json_lines(
+        lambda row: row | {"user": [str, float, int][row["user"] % 3](row["user"])}
+    ),
+    "partitions": partitions,
 }
 
 
