@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from longtail._arrow import to_arrow
-from longtail.data.keys import BadValue, keys_and_forms, shown
+from longtail.data.keys import BadValue, Keyed, shown
 from longtail.data.labels import read_targets, read_weights
 from longtail.data.lists import read_lists
 from longtail.data.numbers import check_finite, numbers_from_keys, refuse_dressed_numbers, strict_numbers
@@ -91,12 +91,11 @@ def encode_features(schema: Schema, table: pa.Table) -> Batch:
     table = with_times(schema, table)
     both, plain = ([column.name for column in schema.of_kind(kind)] for kind in (BOTH, NUMBER))
     columns = schema.of_kind(BOTH, ID)
-    keyed = table.select([column.name for column in columns])
-    keys, forms = keys_and_forms(keyed)
-    numbers, others = numbers_from_keys(keyed, len(both), keys, forms)
+    keyed = Keyed(table.select([column.name for column in columns]))
+    keys, (numbers, others) = keyed.keys, numbers_from_keys(keyed, len(both))
     for i, rows in others.items():
-        check_finite(both[i], keyed[i], numbers[i], _advice(both[i]))
-        refuse_dressed_numbers(both[i], keyed[i], rows)
+        check_finite(both[i], keyed.table[i], numbers[i], _advice(both[i]))
+        refuse_dressed_numbers(both[i], keyed.table[i], rows)
         has_no_key = np.isnan(numbers[i]) if columns[i].has_fractions else np.floor(numbers[i]) != numbers[i]
         has_no_key[rows] = False  # Other text is an id, but "NA" is missing.
         keys[i, has_no_key] = MISSING_KEY
@@ -104,7 +103,7 @@ def encode_features(schema: Schema, table: pa.Table) -> Batch:
         numbers = np.concatenate(
             [numbers, [strict_numbers(name, table[name], _advice(name)) for name in plain]]
         )
-    texts = {both[i]: Texts(rows, shown(keyed[i], rows[0])) for i, rows in others.items() if len(rows)}
+    texts = {both[i]: Texts(rows, shown(keyed.table[i], rows[0])) for i, rows in others.items() if len(rows)}
     lists = [read_lists(column, table[column.name]) for column in schema.of_kind(LIST)]
     lists += [read_sparse(column.name, table[column.name]) for column in schema.of_kind(SPARSE)]
     labels, weights = np.zeros(len(table), np.float32), np.ones(len(table), np.float32)

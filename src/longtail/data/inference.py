@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from longtail._arrow import to_arrow
-from longtail.data.keys import BadValue, as_text, column_keys, whole
+from longtail.data.keys import BadValue, all_shown, as_text, column_keys, whole
 from longtail.data.lists import elements, read_lists
 from longtail.data.numbers import (
     DRESSED_NUMBER,
@@ -89,9 +89,7 @@ def infer_column(name: str, values: pa.Array, kind: str | None = None) -> Column
 
 
 def _distinct_texts(values: pa.Array) -> list[str]:
-    texts = dict.fromkeys(
-        (value or b"").decode(errors="replace").strip() for value in as_text(values).to_pylist()
-    )
+    texts = dict.fromkeys(all_shown(values))
     return [text for text in texts if text and not MISSING_TEXT.match(text)]
 
 

@@ -6,8 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from longtail._arrow import bytes_to_arrow, exported, to_mask, to_numpy
-from longtail.kernels import text
+from longtail.kernels import columns
 from longtail.kernels.text import INTEGER, MISSING, MISSING_KEY, TEXT
+
+_TYPES = {pa.binary().id: columns.TEXTS, pa.string().id: columns.TEXTS, pa.int32().id: columns.INT32}
+_TYPES |= {pa.int64().id: columns.INT64, pa.uint64().id: columns.UINT64}
 
 
 class BadValue(ValueError):
@@ -73,45 +76,53 @@ def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.cast(pa.binary())
 
 
+def all_shown(column: pa.Array | pa.ChunkedArray) -> list[str]:
+    """The values as text for people."""
+    return [(value or b"").decode(errors="replace").strip() for value in as_text(column).to_pylist()]
+
+
 def shown(column: pa.Array | pa.ChunkedArray, row: int | np.integer) -> str:
-    """A value as text for people."""
-    return (as_text(column[row : row + 1])[0].as_py() or b"").decode(errors="replace").strip()
+    return all_shown(column[row : row + 1])[0]
 
 
-def keys_and_forms(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-    """For each column, each value's key and whether it is ``MISSING``, an ``INTEGER`` or ``TEXT``."""
-    shape = table.num_columns, table.num_rows
-    keys, forms, kinds = np.empty(shape, np.int64), np.empty(shape, np.uint8), table.schema.types
-    places = list(range(len(kinds)))
-    if set(kinds) != {
-        pa.binary()
-    }:  # Delimited files skip this, and with it all work in Python for each column.
-        texts = {}
-        for i, (name, array) in enumerate(zip(table.column_names, map(whole, table.columns), strict=True)):
-            if pa.types.is_integer(array.type):
-                _integer_keys(array, keys[i], forms[i])
-            elif pa.types.is_floating(array.type):
-                _float_keys(name, array, keys[i], forms[i])
-            else:
-                texts[i] = as_text(array)
-        places, table = list(texts), pa.table(list(texts.values()), names=list(map(str, texts)))
-    if places:
-        batches, _alive = exported(table)
-        text.hash_columns(batches, np.array(places), keys, forms)
-    return keys, forms
+class Keyed:
+    """For each of a table's values, its key and whether it is ``MISSING``, an ``INTEGER`` or ``TEXT``."""
+
+    def __init__(self, table: pa.Table) -> None:
+        shape, self.table = (table.num_columns, table.num_rows), table
+        self.keys, self.forms = np.empty(shape, np.int64), np.empty(shape, np.uint8)
+        self.types = np.array([_TYPES.get(kind.id, columns.OTHER) for kind in table.schema.types], np.int64)
+        if len(others := np.flatnonzero(self.types == columns.OTHER)):
+            arrays = table.columns
+            for i in others.tolist():
+                arrays[i], self.types[i] = self._readable(i, arrays[i])
+            table = pa.Table.from_arrays(arrays, table.column_names)
+        self.batches, self._alive = exported(table)
+        spare = np.empty(len(table), np.int64), np.empty(len(table), np.uint8)
+        columns.read_keys(self.batches, self.types, self.keys, self.forms, spare)
+
+    def _readable(self, i: int, column: pa.ChunkedArray) -> tuple[Any, int]:
+        """As a type that the kernel reads. Floats get their keys here."""
+        kind = column.type
+        is_coded = pa.types.is_dictionary(kind) and _TYPES.get(kind.value_type.id) == columns.TEXTS
+        if is_coded and all(0 < len(each.dictionary) <= len(column) for each in column.chunks):
+            is_usual = kind.index_type == pa.int32()
+            return column if is_usual else column.cast(
+                pa.dictionary(pa.int32(), kind.value_type)
+            ), columns.CODED
+        array = whole(column)
+        if pa.types.is_floating(array.type):
+            _float_keys(self.table.column_names[i], array, self.keys[i], self.forms[i])
+            return array, columns.OTHER
+        if array.type.id not in _TYPES:
+            array = array.cast(pa.int64()) if pa.types.is_integer(array.type) else as_text(array)
+        return array, _TYPES[array.type.id]
 
 
 def column_keys(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-    """``keys_and_forms`` for a table of one column."""
-    return keys_and_forms(pa.table([column], names=["values"]))
-
-
-def _integer_keys(array: pa.Array, keys: np.ndarray, forms: np.ndarray) -> None:
-    keys[:] = to_numpy(array if array.type.bit_width == 64 else array.cast(pa.int64()), np.int64)
-    forms[:] = np.where(keys < 0, TEXT, INTEGER) if array.type == pa.uint64() else INTEGER
-    if array.null_count:
-        nulls = to_mask(array.is_null())
-        keys[nulls], forms[nulls] = MISSING_KEY, MISSING
+    """The keys and forms of a table of one column."""
+    keyed = Keyed(pa.Table.from_arrays([column], ["values"]))
+    return keyed.keys, keyed.forms
 
 
 def floats(array: pa.Array) -> np.ndarray:

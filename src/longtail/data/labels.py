@@ -1,25 +1,24 @@
 """Reading the label: one of two classes, or a number."""
 
 import collections
-import itertools
 import math
 import re
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from longtail._arrow import to_arrow
-from longtail.data.keys import BadValue, as_text, column_keys, shown
+from longtail.data.keys import BadValue, all_shown, as_text, column_keys, shown
 from longtail.data.numbers import strict_numbers
 from longtail.errors import LongtailError
 from longtail.table.distinct import distinct, first_places
 
 _POSITIVE_WORDS = ("1", "true", "yes", "t", "y")
 _MISSING = ("", "nan", "null")
-_NEITHER = -1.0
+_NEITHER, _FEW = -1.0, 8
 
 
 def _number(value: str) -> float:
@@ -35,12 +34,14 @@ def canonical(value: str) -> str:
     return str(int(number)) if number.is_integer() and abs(number) < 2**53 else value.strip().casefold()
 
 
-def _distinct(column: Any) -> tuple[Iterator[str], np.ndarray]:
+def _distinct(column: Any) -> tuple[list[str], np.ndarray]:
     """The column's values in order of appearance, and which of them each row holds."""
-    column = as_text(column)
+    column = column if pa.types.is_integer(column.type) else as_text(column)
     keys, codes = distinct(column_keys(column)[0][0])
-    firsts = column.take(to_arrow(first_places(codes, len(keys)))).to_pylist()
-    return ((value or b"").decode(errors="replace").strip() for value in firsts), codes
+    firsts = first_places(codes, len(keys))
+    if len(firsts) <= _FEW:  # `take` would load all of Arrow's functions.
+        return [shown(column, row) for row in firsts.tolist()], codes
+    return all_shown(column.take(to_arrow(firsts))), codes
 
 
 def _negative_then_positive(commoner: str, rarer: str) -> tuple[str, str]:
@@ -76,7 +77,7 @@ class Classes:
         if self.positive or self.negative:
             return
         found, codes = _distinct(sample)
-        values = list(itertools.islice(found, 100))  # More can only end in an error.
+        values = found[:100]  # More can only end in an error.
         counts: collections.Counter[str] = collections.Counter()
         for value, count in zip(values, np.bincount(codes).tolist(), strict=False):
             if canonical(value) not in _MISSING:

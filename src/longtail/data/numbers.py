@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from longtail._arrow import to_arrow, to_mask
-from longtail.data.keys import BadValue, as_text, column_keys, floats, shown, whole
-from longtail.kernels.text import TEXT, integers_as_numbers
+from longtail.data.keys import BadValue, Keyed, all_shown, as_text, floats, shown, whole
+from longtail.kernels import columns
+from longtail.kernels.text import TEXT
 
 NUMBER_TEXT = re.compile(r"(?i)^[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$")
 # Missing among numbers. Among ids only the first two are, for there "NA" may be Namibia.
@@ -23,26 +24,32 @@ _LARGEST = float(np.finfo(np.float32).max)
 def read_numbers(column: Any) -> tuple[np.ndarray, np.ndarray]:
     """The column's numbers, NaN where there is none, and the rows that hold other text."""
     array = whole(column)
-    if pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
+    if is_numeric(array.type):
         return floats(array).copy(), _NO_ROWS
-    numbers, others = numbers_from_keys(pa.table([array], names=[""]), 1, *column_keys(array))
+    numbers, others = numbers_from_keys(Keyed(pa.Table.from_arrays([array], [""])), 1)
     return numbers[0], others.get(0, _NO_ROWS)
 
 
-def numbers_from_keys(
-    table: pa.Table, count: int, keys: np.ndarray, forms: np.ndarray
-) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+def numbers_from_keys(keyed: Keyed, count: int) -> tuple[np.ndarray, dict[int, np.ndarray]]:
     """``read_numbers`` for the first ``count`` columns, whose keys already settle the integers.
 
     Only a column that holds more than integers has an entry for its rows of other text.
     """
-    numbers, texts, others = np.empty((count, len(table))), np.empty(count, np.int64), {}
-    integers_as_numbers(keys, forms, numbers, texts)
-    for i in np.flatnonzero(texts).tolist():
-        rows = np.flatnonzero(forms[i] == TEXT)
-        numbers[i, rows], is_other = _parse(as_text(whole(table[i]).take(to_arrow(rows))))
-        others[i] = rows[is_other]
+    numbers, left, others = np.empty((count, len(keyed.table))), np.empty((count, 2), np.int64), {}
+    columns.read_numbers(keyed.batches, keyed.types, keyed.keys, keyed.forms, numbers, left)
+    for i in np.flatnonzero(left.any(axis=1)).tolist():
+        others[i] = _NO_ROWS
+        if left[i, 1] and is_numeric(keyed.table[i].type):
+            numbers[i] = floats(whole(keyed.table[i]))
+        elif left[i, 1]:
+            rows = np.flatnonzero((keyed.forms[i] == TEXT) & np.isnan(numbers[i]))
+            numbers[i, rows], is_other = _parse(as_text(whole(keyed.table[i]).take(to_arrow(rows))))
+            others[i] = rows[is_other]
     return numbers, others
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind)
 
 
 def _parse(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -68,7 +75,7 @@ def check_finite(name: str, column: Any, numbers: np.ndarray, advice: str = "") 
 
 def refuse_dressed_numbers(name: str, column: Any, rows: np.ndarray) -> None:
     """As ids they would lose their size, and 1,234 can be read in two ways. ``rows`` hold no plain number."""
-    texts = [shown(column, row) for row in rows[:64]]
+    texts = all_shown(whole(column).take(to_arrow(rows[:64]))) if len(rows) else []
     if texts and all(map(DRESSED_NUMBER.fullmatch, texts)):
         cause = f"{texts[0]!r} looks like a number with separators, a unit or an unusual sign"
         advice = (

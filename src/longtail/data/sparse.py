@@ -18,6 +18,7 @@ from longtail.data.source import SPARSE
 from longtail.kernels.text import MISSING
 from longtail.table.distinct import distinct
 
+_USUAL = 1e38
 _MOST_UNITS = 20_000  # Names whose own unit a model keeps.
 _LARGER, _SMALLER, _LEAST_SEEN = 4, 16, 20  # How far off, and if smaller in how many rows, to get one.
 
@@ -42,7 +43,9 @@ def pairs(name: str, column: Any) -> tuple[pa.Array, np.ndarray, np.ndarray]:
     check_lengths(name, np.diff(offsets))
     with faults_by_row(name, offsets):
         names, values = _split_words(flat) if is_text else _names_and_values(name, whole(flat))
-        check_finite(name, to_arrow(values), values)
+        if not -_USUAL < values.min(initial=0) <= values.max(initial=0) < _USUAL:  # Also if one is NaN.
+            check_finite(name, to_arrow(values), values)
+            values = np.nan_to_num(values)
     if rows.null_count:  # Arrow lets a null row have elements.
         values = np.where(np.repeat(to_mask(rows.is_null()), np.diff(offsets)), 0, values)
     return names, values.astype(np.float32, copy=False), offsets
@@ -75,8 +78,7 @@ def read_sparse(name: str, column: Any) -> Ragged:
     names, values, offsets = pairs(name, column)
     with faults_by_row(name, offsets):
         rows = Ragged(column_keys(names)[0][0], offsets, values)
-    is_present = np.abs(values) > 0
-    return rows if is_present.all() else rows.keeping(is_present)
+    return rows if (is_present := values != 0).all() else rows.keeping(is_present)
 
 
 def measure_sparse(column: Column, parts: Sequence[Ragged], rows: int) -> Column:

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from longtail._arrow import to_arrow, to_mask, to_numpy
-from longtail.data.keys import BadValue, as_text, column_keys, floats, shown, whole
-from longtail.data.numbers import read_numbers
+from longtail.data.keys import BadValue, all_shown, as_text, column_keys, floats, shown, whole
+from longtail.data.numbers import MISSING_TEXT, NUMBER_TEXT, is_numeric, read_numbers
 from longtail.data.schema import Time
 from longtail.kernels.text import MISSING
 
@@ -32,32 +32,32 @@ _CLOCK = r"^(?P<before>.*?\d:)(?P<minute>[0-5]\d)(?::\d\d(?:[.,]\d+)?)?(?P<after
 _LOGGED = r"(/\d{4}):", r"\1 "  # Web servers write 31/Jan/2030:12:00:00.
 _SAYS_TIME = re.compile(r"(?i)(?<![a-z])(ts|dt|day|hour|time|date)(?![a-z])|time_?stamp|(time|date|_at)$")
 _LEAST_SHARE = 0.9  # Of a column's values that must be times.
-_TRIED_FIRST = 256
+_TRIED_FIRST, _LONGEST = 256, 64
 
 
 def infer_time(name: str, values: pa.Array, is_declared: bool) -> Time | None:
     """Numbers are taken for times only if the column's name says so too."""
     if _is_typed(values.type):
         return Time()
-    if pa.types.is_floating(values.type) or pa.types.is_integer(values.type):
-        texts = []
-    else:
-        present = np.flatnonzero(column_keys(values)[1][0] != MISSING)[:_TRIED_FIRST]
-        first = values.take(to_arrow(present))
-        texts = [re.sub(*_LOGGED, shown(first, row)) for row in read_numbers(first)[1]]
+    present, first = np.flatnonzero(column_keys(values)[1][0] != MISSING), []
+    if len(present) and not is_numeric(values.type):
+        first = all_shown(values.slice(present[0], _TRIED_FIRST))
+        first = [re.sub(*_LOGGED, text) for text in first if text and not MISSING_TEXT.match(text)]
+    texts = [text for text in first if not NUMBER_TEXT.match(text)]
     if not texts and (is_declared or _SAYS_TIME.search(name)):
         numbers = read_numbers(values)[0]
         form = _form_of(numbers[numbers > 0], _LEAST_SHARE if is_declared else 1)
         return Time(form=form) if is_declared or form not in (None, "spreadsheet") else None
+    if not (is_declared or any(map(_SPELLINGS.fullmatch, [text[:_LONGEST] for text in texts[:32]]))):
+        return None
     fitting = sum(
         any(_minutes(text, order) is not None for order in (DAY_FIRST, MONTH_FIRST)) for text in texts
     )
-    if not is_declared and (not texts or fitting < _LEAST_SHARE * len(first)):
+    if not is_declared and fitting < _LEAST_SHARE * len(first):
         return None
     import pyarrow.compute as pc  # Slow to load.
 
-    dates = pc.unique(pc.binary_slice(as_text(values), 0, 24)).drop_null().to_pylist()
-    return Time(order=_order_shown([each.decode(errors="replace").strip() for each in dates]))
+    return Time(order=_order_shown(all_shown(pc.unique(pc.binary_slice(as_text(values), 0, 24)))))
 
 
 def read_times(name: str, column: Any, time: Time) -> np.ndarray:
@@ -65,7 +65,7 @@ def read_times(name: str, column: Any, time: Time) -> np.ndarray:
     values = whole(column)
     if _is_typed(values.type):
         return _from_typed(values)
-    if not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
+    if not is_numeric(values.type):
         values = as_text(values)
         texts = values.take(pa.array(np.arange(len(values)), mask=column_keys(values)[1][0] == MISSING))
         for zone in (None, "UTC"):
@@ -127,7 +127,7 @@ def _from_spelled(texts: pa.Array, order: str | None) -> np.ndarray:
     texts = pc.replace_substring_regex(texts, *_LOGGED)
     before, minute, after = pc.extract_regex(texts, _CLOCK).flatten()
     hours = pc.coalesce(pc.binary_join_element_wise(before, after, b"00"), texts).dictionary_encode()
-    spelled = [each.decode(errors="replace").strip() for each in hours.dictionary.to_pylist()]
+    spelled = all_shown(hours.dictionary)
     places, found = to_numpy(hours.indices, np.int32), _order_shown(spelled)
     for i, text in enumerate(spelled):
         parts, own = _EITHER_ORDER.match(text), _order_shown([text])
@@ -154,7 +154,7 @@ def _order_shown(texts: list[str]) -> str | None:
 
 @functools.lru_cache(1 << 17)
 def _minutes(text: str, order: str | None) -> float | None:
-    if len(text) > 64 or not _SPELLINGS.fullmatch(text):
+    if len(text) > _LONGEST or not _SPELLINGS.fullmatch(text):
         return None
     from dateutil import parser
 

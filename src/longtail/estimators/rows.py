@@ -58,9 +58,9 @@ def free_name(table: pa.Table, wanted: Any, default: str, values: np.ndarray) ->
 
 
 def _are_alike(first: pa.ChunkedArray, second: pa.Array) -> bool:
-    return not pa.types.is_nested(first.type) and np.array_equal(
-        *(column_keys(as_text(each))[0] for each in (first, second))
-    )
+    if pa.types.is_nested(first.type):
+        return False
+    return np.array_equal(column_keys(as_text(first))[0], column_keys(as_text(second))[0])
 
 
 def with_column(table: pa.Table, name: str, values: np.ndarray) -> pa.Table:

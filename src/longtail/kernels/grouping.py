@@ -8,11 +8,14 @@ import numpy as np
 
 from longtail.kernels.hashing import mix
 from longtail.kernels.jit import inline, kernel
-from longtail.kernels.memory import address_of, copy_bytes, row_of
+from longtail.kernels.memory import address_of, copy_bytes, ints_at, prefetch, row_of
 from longtail.kernels.vectors import add_row
 
 CHUNK = 8192  # Ids dealt by one task.
 SEEN_PER_ID = 3  # Entries of scratch space for `number_distinct`, which uses at least half of them.
+
+_FREE = 0xFFFFFFFF
+_STRIP, _GROWTH, _CACHED = 1024, 32, 1 << 17
 
 # Ids and their positions, sorted by part within each chunk; and for each chunk, where each part starts.
 Dealt = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -55,19 +58,23 @@ def collect_part(dealt: Dealt, part: int, keys: np.ndarray, positions: np.ndarra
 
 
 @inline
-def number_distinct(keys: np.ndarray, salt: int, seen: np.ndarray, numbers: np.ndarray) -> int:
-    """Number the distinct keys as they first appear, move them to the front, and return their count."""
+def _emptied(seen: np.ndarray, most: int) -> int:
+    """Clear the most entries that are a power of two and at most ``most``, and return their mask."""
     mask = 1
-    while 2 * mask + 1 < len(seen):
+    while 2 * mask + 1 < most:
         mask = 2 * mask + 1
     for i in range(min(mask + 1, len(seen))):
-        seen[i] = 0xFFFFFFFF
-    for i in range(len(keys)):
-        numbers[i] = mix(keys[i] ^ salt) & mask
-    count = np.uint32(0)
-    for i in range(len(keys)):
-        key, at = keys[i], numbers[i]
-        if 8 * count < i and seen[at] < count and keys[seen[at]] == key:  # Few keys are new.
+        seen[i] = _FREE
+    return mask
+
+
+@inline
+def _number(keys: np.ndarray, known: int, done: int, mask: int, seen: np.ndarray, numbers: np.ndarray) -> int:
+    """Number the keys after the first ``known``, which are distinct. ``numbers`` holds their hashes."""
+    count, new = np.uint32(known), keys[known:]
+    for i in range(len(numbers)):
+        key, at = new[i], numbers[i]
+        if 8 * count < done + i and seen[at] < count and keys[seen[at]] == key:  # Few keys are new.
             numbers[i] = seen[at]
             continue
         # Otherwise being new is a coin toss for the CPU, so there is no branch on it: the key is written
@@ -82,6 +89,26 @@ def number_distinct(keys: np.ndarray, salt: int, seen: np.ndarray, numbers: np.n
     return int(np.int64(count))
 
 
+@inline
+def number_distinct(keys: np.ndarray, salt: int, seen: np.ndarray, numbers: np.ndarray) -> int:
+    """Number the distinct keys as they first appear, move them to the front, and return their count."""
+    mask = _emptied(seen, len(seen))
+    for i in range(len(keys)):
+        numbers[i] = mix(keys[i] ^ salt) & mask
+    return _number(keys, 0, 0, mask, seen, numbers[: len(keys)])
+
+
+@inline
+def _regrown(keys: np.ndarray, salt: int, seen: np.ndarray, most: int) -> int:
+    mask = _emptied(seen, min(most, len(seen)))
+    for i in range(len(keys)):
+        at = mix(keys[i] ^ salt) & mask
+        while seen[at] != _FREE:
+            at = (at + 1) & mask
+        seen[at] = i
+    return mask
+
+
 @kernel
 def number_each_row(
     pieces: np.ndarray,
@@ -91,13 +118,25 @@ def number_each_row(
     distinct: np.ndarray,
     starts: np.ndarray,
 ) -> None:
-    """``number_distinct`` on each row of matrices side by side, each an address, a stride and a width."""
+    """``number_distinct`` on each row of matrices side by side, each an address, a stride and a width.
+
+    Keys go in strips, and the table grows with the distinct ones, so that it stays in cache if it can.
+    """
     for row in range(len(starts) - 1):
-        end = starts[row]
+        keys, count, done, mask = distinct[starts[row] :], 0, 0, 0
         for address, stride, width in pieces:
-            copy_bytes(address_of(distinct) + 8 * end, address + row * stride, 8 * width)
-            end += width
-        starts[row + 1] = starts[row] + number_distinct(distinct[starts[row] : end], salt, seen, numbers[row])
+            for start in range(0, width, _STRIP):
+                length = min(_STRIP, width - start)
+                if 3 * (count + length) > mask and 2 * mask + 1 < len(seen):
+                    mask = _regrown(keys[:count], salt, seen, _GROWTH * (count + _STRIP))
+                own, given = numbers[row, done : done + length], ints_at(address + row * stride + 8 * start)
+                copy_bytes(address_of(keys) + 8 * count, address_of(given), 8 * length)
+                for i in range(length):
+                    own[i] = mix(given[i] ^ salt) & mask
+                for i in range(length if mask > _CACHED else 0):
+                    prefetch(address_of(seen) + 4 * np.int64(own[i]))
+                count, done = _number(keys, count, done, mask, seen, own), done + length
+        starts[row + 1] = starts[row] + count
 
 
 @kernel

@@ -38,15 +38,16 @@ def standardize(numbers: np.ndarray, scales: np.ndarray, terms: np.ndarray) -> N
 @kernel
 def in_units(values: np.ndarray, keys: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:
     """Multiply each value by its key's factor, or by the only one. A wild result grows as a logarithm."""
+    wild = 0
     if len(factors) == 1:
+        factor = factors[0]
         for i in range(len(out)):
-            out[i] = values[i] * factors[0]
+            out[i] = value = values[i] * factor
+            wild += abs(value) > _TAME
     else:
         for i in range(len(out)):
-            out[i] = values[i] * factors[keys[i]]
-    wild = 0
-    for i in range(len(out)):
-        wild += abs(out[i]) > _TAME
+            out[i] = value = values[i] * factors[keys[i]]
+            wild += abs(value) > _TAME
     for i in range(len(out) if wild else 0):
         size = min(abs(out[i]), _F(1e38))
         out[i] = math.copysign(_TAME * (_F(1) + _log(_F(size / _TAME))), out[i]) if size > _TAME else out[i]

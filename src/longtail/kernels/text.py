@@ -6,11 +6,10 @@ import numpy as np
 
 from longtail.kernels.hashing import GOLDEN, mix
 from longtail.kernels.jit import inline, kernel
-from longtail.kernels.memory import address_of, bytes_at, equal_of_32_bytes, ints_at, offsets_at, read_like
+from longtail.kernels.memory import address_of, bytes_at, equal_of_32_bytes, read_like
 
 MISSING_KEY = -0x5B1E_7A93_C4D0_F269  # Arbitrary: no likelier to be an id than any string's hash.
 MISSING, INTEGER, TEXT, _UNDECIDED = range(4)  # What a value turned out to be.
-_LENGTH, _OFFSET, _BUFFERS, _CHILDREN = 0, 2, 5, 6  # Fields of ArrowArray, in Arrow's C data interface.
 
 _U = np.uint64
 _ONES = 0x0101010101010101
@@ -109,10 +108,8 @@ def _short_key(word: np.uint64, length: int) -> tuple[int | np.int64, int]:
 
 
 @inline
-def _hash_column(array: int, keys: np.ndarray, forms: np.ndarray) -> None:
-    first, buffers, count = ints_at(array)[_OFFSET], ints_at(ints_at(array)[_BUFFERS]), len(keys)
-    valid, offsets, data = buffers[0], offsets_at(buffers[1] + 4 * first), buffers[2]
-    safe = count  # Eight bytes can be read from the start of each value before this one.
+def hash_texts(offsets: Any, data: int, keys: np.ndarray, forms: np.ndarray) -> None:
+    safe = count = len(keys)  # Eight bytes can be read from the start of each value before `safe`.
     while safe > 0 and offsets[safe - 1] + 8 > offsets[count]:
         safe -= 1
         forms[safe] = _UNDECIDED
@@ -125,31 +122,6 @@ def _hash_column(array: int, keys: np.ndarray, forms: np.ndarray) -> None:
             for i in range(start, min(start + 32, count)):
                 if forms[i] == _UNDECIDED:
                     keys[i], forms[i] = key_of(data + offsets[i], data + offsets[i + 1])
-    for i in range(count if valid else 0):
-        if not bytes_at(valid)[(first + i) >> 3] >> ((first + i) & 7) & 1:
-            keys[i], forms[i] = MISSING_KEY, MISSING
-
-
-@kernel
-def hash_columns(batches: np.ndarray, places: np.ndarray, keys: np.ndarray, forms: np.ndarray) -> None:
-    """Hash record batches of binary columns, given as addresses, into the rows ``places`` of the outputs."""
-    start = 0
-    for batch in batches:
-        end, columns = start + ints_at(batch)[_LENGTH], ints_at(ints_at(batch)[_CHILDREN])
-        for column in range(len(places) if end > start else 0):
-            _hash_column(columns[column], keys[places[column], start:end], forms[places[column], start:end])
-        start = end
-
-
-@kernel
-def integers_as_numbers(keys: np.ndarray, forms: np.ndarray, numbers: np.ndarray, texts: np.ndarray) -> None:
-    """Write each integer as a number and NaN for the rest, and count each column's text values."""
-    for column in range(len(numbers)):
-        count = 0
-        for i in range(numbers.shape[1]):
-            numbers[column, i] = keys[column, i] if forms[column, i] == INTEGER else np.nan
-            count += forms[column, i] == TEXT
-        texts[column] = count
 
 
 @kernel

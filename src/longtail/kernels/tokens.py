@@ -36,55 +36,50 @@ _SPACE, _FEED, _COLON, _BAR, _HASH, _QUOTE, _CARET, _ZERO = b" \n:|#'^0"
 _QID = np.uint32(int.from_bytes(b"qid:", "little"))
 _NAN = np.uint32(int.from_bytes(b"nan", "little"))
 
+Words = tuple[int, int, int]  # Where the next starts; a block of 64 bytes; and the ends of words left in it.
 # For all columns in turn: where each name ends, after where the first starts; the values, after a spare
 # one; the names' letters; and [column, row], the row's first token.
 Buffers = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @inline
-def _name_end(at: int) -> int:
-    while True:
-        ends = at_most_of_32_bytes(at, _SPACE) | equal_of_32_bytes(at, _COLON) | equal_of_32_bytes(at, _BAR)
-        if ends:
-            return at + trailing_zeros(ends)
-        at += 32
+def _ends_of_32(at: int) -> int:
+    return at_most_of_32_bytes(at, _SPACE) | equal_of_32_bytes(at, _BAR)
 
 
 @inline
-def _ends_word(at: int) -> Any:
-    return bytes_at(at)[0] <= _SPACE or bytes_at(at)[0] == _BAR
+def _next_word(words: Words) -> tuple[int, int, Words]:
+    """The next word's start and end. It is empty between two blanks.
+
+    Ends come from a bit mask, so that no word has to wait for the bytes of the one before.
+    """
+    start, block, ends = words
+    while not ends:
+        block += 64
+        ends = _ends_of_32(block) | _ends_of_32(block + 32) << 32
+    end = block + trailing_zeros(ends)
+    return start, end, (end + 1, block, ends & (ends - 1))
 
 
 @inline
-def _word_end(at: int) -> int:
-    at = _name_end(at)
-    while bytes_at(at)[0] == _COLON:
-        at = _name_end(at + 1)
-    return at
+def _colon(start: int, end: int) -> int:
+    """The first one, or else the end."""
+    colons = equal_of_32_bytes(start, _COLON)
+    while not colons and start + 32 < end:
+        start += 32
+        colons = equal_of_32_bytes(start, _COLON)
+    return min(start + trailing_zeros(colons | 1 << 32), end)
 
 
 @inline
-def _ends_line(at: int) -> Any:
-    return bytes_at(at)[0] == _FEED
-
-
-@inline
-def _past_blanks(at: int) -> int:
-    while bytes_at(at)[0] <= _SPACE and not _ends_line(at):
-        at += 1
-    return at
-
-
-@inline
-def _value(at: int) -> tuple[Any, float, int]:
-    """Whether the word here is a number or NaN, which counts as 0; its value; and its end."""
-    if bytes_at(at)[0] == _ZERO + 1 and _ends_word(at + 1):
-        return True, 1.0, at + 1
-    value, end, _ = read_float(at)
-    if end > at and _ends_word(end):
-        return abs(value) < 3e38, value, end
-    end = _word_end(at)
-    return end == at + 3 and (read_like(at, _NAN) | 0x202020) & 0xFFFFFF == _NAN, 0.0, end
+def _value(start: int, end: int) -> tuple[Any, float]:
+    """Whether this is a number or NaN, which counts as 0; and its value."""
+    if end == start + 1 and bytes_at(start)[0] == _ZERO + 1:
+        return True, 1.0
+    value, after, _ = read_float(start)
+    if start < after == end:
+        return abs(value) < 3e38, value
+    return end == start + 3 and (read_like(start, _NAN) | 0x202020) & 0xFFFFFF == _NAN, 0.0
 
 
 @inline
@@ -110,83 +105,82 @@ def _column_of(spaces: np.ndarray, start: int, end: int, last: int) -> int:
 @inline
 def _libsvm_row(at: int, out: int, text: int, syntax: int, spaces: np.ndarray) -> tuple[int, int, int]:
     """Return where reading stopped, the address for the next token, and that of a bad word or 0."""
-    end = _name_end(at)
-    end, tag, column = at if bytes_at(end)[0] == _COLON else end, out + 4 * WIDTH, REST
-    out = _emit(_emit(out, text, at, end, LABEL, 1), text, at, at, TAG, 1)
-    if end > at and not _value(at)[0]:
-        return at, out, at
-    at = _past_blanks(end)
-    if read_like(at, _QID) == _QID:
-        _emit(tag, text, at + 4, _word_end(at), TAG, 1)
-        at = _past_blanks(_word_end(at))
-    while not _ends_line(at) and bytes_at(at)[0] != _HASH:
-        start, end = at, _name_end(at)
-        if syntax == LIBFFM and bytes_at(end)[0] == _COLON:
-            column = _column_of(spaces, at, end, column)
-            start, end = at if column == REST else end + 1, _name_end(end + 1)
-        if bytes_at(end)[0] != _COLON or end == start:
-            return at, out, at
-        is_number, value, after = _value(end + 1)
-        if not is_number:
-            return at, out, at
-        out = _emit(out, text, start, end, column, value) if value else out
-        at = _past_blanks(after + (bytes_at(after)[0] == _SPACE))
-    return at, out, 0
+    label, tag, column, words, end = out, out + 4 * WIDTH, REST, (at, at - 64, 0), at
+    out = _emit(_emit(out, text, at, at, LABEL, 1), text, at, at, TAG, 1)
+    while bytes_at(end)[0] != _FEED:
+        word, end, words = _next_word(words)
+        start, colon = word, _colon(word, end)
+        if bytes_at(word)[0] == _HASH:
+            break
+        if bytes_at(end)[0] == _BAR:
+            return end, out, word
+        if colon == end:
+            if word == at and _value(word, end)[0]:
+                _emit(label, text, word, end, LABEL, 1)
+            elif word < end:
+                return end, out, word
+        elif read_like(word, _QID) == _QID:
+            _emit(tag, text, colon + 1, end, TAG, 1)
+        else:
+            if syntax == LIBFFM:
+                column = _column_of(spaces, word, colon, column)
+                start, colon = word if column == REST else colon + 1, _colon(colon + 1, end)
+            is_number, value = _value(min(colon + 1, end), end)
+            if not is_number or colon == start:
+                return end, out, word
+            out = _emit(out, text, start, colon, column, value) if value else out
+    return end, out, 0
 
 
 @inline
 def _vw_start(at: int, out: int, text: int) -> tuple[int, int, int]:
     """What stands before the first bar. A last word that touches it, or starts with a quote, is the tag."""
-    label, tag, words, first = out, out + 4 * WIDTH, 0, at
+    label, tag, numbers, words = out, out + 4 * WIDTH, 0, (at, at - 64, 0)
     out = _emit(_emit(out, text, at, at, LABEL, 1), text, at, at, TAG, 1)
-    while bytes_at(at)[0] != _BAR:
-        if _ends_line(at):
-            return at, out, first
-        is_number, value, end = _value(at)
-        if bytes_at(end)[0] == _BAR or bytes_at(at)[0] == _QUOTE:
-            _emit(tag, text, at + (bytes_at(at)[0] == _QUOTE), end, TAG, 1)
-        elif not is_number or (words > 1 and value != 0):  # A third number would be added to the score.
-            return at, out, at
-        elif words == 0:
-            _emit(label, text, at, end, LABEL, 1)
-        elif words == 1:
-            floats_at(label)[_VALUE] = value
-        at, words = _past_blanks(end), words + 1
-    return at, out, 0
+    while True:
+        start, end, words = _next_word(words)
+        if bytes_at(end)[0] == _FEED:
+            return end, out, at
+        if start < end and (bytes_at(end)[0] == _BAR or bytes_at(start)[0] == _QUOTE):
+            _emit(tag, text, start + (bytes_at(start)[0] == _QUOTE), end, TAG, 1)
+        elif start < end:
+            is_number, value = _value(start, end)
+            if not is_number or (numbers > 1 and value != 0):  # A third would be added to the score.
+                return end, out, start
+            if numbers == 0:
+                _emit(label, text, start, end, LABEL, 1)
+            elif numbers == 1:
+                floats_at(label)[_VALUE] = value
+            numbers += 1
+        if bytes_at(end)[0] == _BAR:
+            return end, out, 0
 
 
 @inline
 def _vw_row(at: int, out: int, text: int, spaces: np.ndarray) -> tuple[int, int, int]:
-    at, out, fault = _vw_start(at, out, text)
-    column = REST
-    while bytes_at(at)[0] == _BAR and not fault:
-        end, scale, nameless = _name_end(at + 1), 1.0, 0
-        column = _column_of(spaces, at + 1, end, column) if end > at + 1 else REST
-        if column == REST:
-            if end - at > _LONGEST_PREFIX + 1:
-                return at, out, at
-            out = _emit(out, text, at + 1, end, _PREFIX, 0)
-        if bytes_at(end)[0] == _COLON:
-            is_number, scale, end = _value(end + 1)
-            if not is_number:
-                return at, out, at
-        at = _past_blanks(end)
-        while not _ends_word(at):
-            start = at
-            end = after = _name_end(at)
-            value = 1.0
-            if bytes_at(end)[0] == _COLON:
-                is_number, value, after = _value(end + 1)
-                if not is_number:
-                    if bytes_at(end)[1] <= _ZERO + 9 or after == end + 1:
-                        return at, out, at
-                    end, value = after, 1.0  # As in city:Paris.
-                elif end == start:
+    end, out, fault = _vw_start(at, out, text)
+    column, words = REST, (end + 1, end + 1 - 64, 0)
+    while bytes_at(end)[0] == _BAR and not fault:
+        start, end, words = _next_word(words)
+        colon, nameless = _colon(start, end), 0
+        column = _column_of(spaces, start, colon, column) if colon > start else REST
+        is_number, scale = _value(colon + 1, end) if colon < end else (True, 1.0)
+        if not is_number or (column == REST and colon - start > _LONGEST_PREFIX):
+            return end, out, start
+        out = _emit(out, text, start, colon, _PREFIX, 0) if column == REST else out
+        while bytes_at(end)[0] != _BAR and bytes_at(end)[0] != _FEED:
+            start, end, words = _next_word(words)
+            colon, value = _colon(start, end), scale
+            if colon < end:
+                is_number, value = _value(colon + 1, end)
+                if not is_number and (colon + 1 == end or bytes_at(colon)[1] <= _ZERO + 9):
+                    return end, out, start
+                colon, value = (colon, value * scale) if is_number else (end, scale)  # As in city:Paris.
+                if colon == start:
                     nameless += 1
-                    start, end = text - nameless, text - nameless + _digits(nameless - 1)
-            out = _emit(out, text, start, end, column, value * scale) if value else out
-            at = _past_blanks(after + (bytes_at(after)[0] == _SPACE))
-    return at, out, fault
+                    start, colon = text - nameless, text - nameless + _digits(nameless - 1)
+            out = _emit(out, text, start, colon, column, value) if value and start < colon else out
+    return end, out, fault
 
 
 @inline
@@ -205,26 +199,35 @@ def split(
     at, out = address_of(text), address_of(tokens)
     first, line, row = at, 0, 0
     while at < first + len(text):
-        at = _past_blanks(at)
-        if not _ends_line(at) and (syntax == VW or bytes_at(at)[0] != _HASH):
+        while bytes_at(at)[0] <= _SPACE and bytes_at(at)[0] != _FEED:
+            at += 1
+        if bytes_at(at)[0] != _FEED and (syntax == VW or bytes_at(at)[0] != _HASH):
             if syntax == VW:
                 at, out, fault = _vw_row(at, out, first, spaces)
             else:
                 at, out, fault = _libsvm_row(at, out, first, syntax, spaces)
             rows[row, LINE], rows[row, FAULT] = line, fault - first + 1 if fault else 0
             row += 1
-        while not _ends_line(at):
+        while bytes_at(at)[0] != _FEED:
             at += 1
         at, line = at + 1, line + 1
-    count, prefix = (out - address_of(tokens)) // (4 * WIDTH), 0
-    for i in range(count):
-        column, length = tokens[i, _COLUMN], tokens[i, _LENGTH]
-        if column == _PREFIX:
-            prefix = length + (length > 0)
-        else:
-            sizes[column, 0] += 1
-            sizes[column, 1] += length + (prefix if column == REST else 0)
+    count = (out - address_of(tokens)) // (4 * WIDTH)
+    _add_sizes(tokens[:count], sizes)
     return count, row
+
+
+@inline
+def _add_sizes(tokens: np.ndarray, sizes: np.ndarray) -> None:
+    i = prefix = 0
+    while i < len(tokens):  # By runs of one column, whose sums can stay in registers.
+        first, column, letters = i, tokens[i, _COLUMN], 0
+        while i < len(tokens) and tokens[i, _COLUMN] == column:
+            i, letters = i + 1, letters + tokens[i, _LENGTH]
+        if column == _PREFIX:
+            prefix = tokens[i - 1, _LENGTH] + (tokens[i - 1, _LENGTH] > 0)
+        else:
+            sizes[column, 0] += i - first
+            sizes[column, 1] += letters + ((i - first) * prefix if column == REST else 0)
 
 
 @kernel

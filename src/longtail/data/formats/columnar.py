@@ -13,7 +13,8 @@ from longtail.data.source import KEPT, LIST, SPARSE, Chunk, Expected, Job, Sourc
 from longtail.errors import DataError
 from longtail.kernels.threads import get_num_threads
 
-_VALUES_PER_CHUNK = 1 << 19
+_VALUES_PER_CHUNK = 1 << 20
+_LARGEST_DICTIONARY = 200_000  # Bytes.
 
 
 class Columnar(Source):
@@ -155,11 +156,31 @@ class Parquet(Columnar):
     def _jobs(self, stored: list[str], paths: dict[str, tuple[str, ...]]) -> Iterator[Job]:
         done = 0
         with self._open() as file:
+            metadata = file.metadata
+        with self._open(metadata=metadata, read_dictionary=_few_valued(metadata)) as file:
             has_lists = any(".".join(path) in self.nested for path in paths.values())
             rows = _rows_per_chunk(len(paths) + (_elements_per_row(file.metadata) if has_lists else 0))
             for batch in file.iter_batches(rows, columns=stored, use_threads=get_num_threads() > 2):
                 done += len(batch)
                 yield functools.partial(_chunk, batch, paths, done / file.metadata.num_rows)
+
+
+def _few_valued(metadata: Any) -> list[str]:
+    """Columns of text that the first row group stores by a small dictionary, which is then all to hash."""
+    group = metadata.num_row_groups and metadata.row_group(0)
+    return (
+        [
+            each.path_in_schema
+            for each in map(group.column, range(group.num_columns))
+            if each.physical_type == "BYTE_ARRAY"
+            and each.has_dictionary_page
+            and "." not in each.path_in_schema
+            and each.data_page_offset - each.dictionary_page_offset < _LARGEST_DICTIONARY
+            and each.total_uncompressed_size < 3 * each.num_values
+        ]
+        if group
+        else []
+    )
 
 
 def _elements_per_row(metadata: Any) -> int:

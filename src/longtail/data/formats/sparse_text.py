@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from longtail._arrow import to_arrow
+from longtail._arrow import bytes_to_arrow, to_arrow
 from longtail.data.inputs import Input
-from longtail.data.keys import BadValue, hash_ids
+from longtail.data.keys import BadValue, column_keys
 from longtail.data.names import Names
 from longtail.data.source import CATCH_ALL, SPARSE, Chunk, Expected, Job, Source
 from longtail.data.text import Lines, head_of, jobs_for
@@ -39,8 +39,8 @@ class SparseText(Source):
         found = dict.fromkeys(re.findall(_SPACE_IN_TEXT[form], head) if form != "libsvm" else ())
         seen = [self._column_for(space.decode(errors="replace")) for space in found][:_MOST_SPACES]
         # A row may leave out any of them, so those of the model or of the first file are all there.
-        spaces = {name: self._space_for(name) for name in expected.columns or seen}
-        spaces = {name: space for name, space in spaces.items() if space and self._may_be(name, expected)}
+        written = {name: self._space_for(name) for name in expected.columns or seen}
+        spaces = {name: space for name, space in written.items() if space and self._may_be(name, expected)}
         fixed = {
             "label": tokens.LABEL,
             self.weight: tokens.LABEL,
@@ -49,9 +49,8 @@ class SparseText(Source):
         }
         self._columns = {name: column for name, column in fixed.items() if name}
         self._columns |= {name: tokens.REST + 1 + i for i, name in enumerate(spaces)}
-        self._spaces = (
-            hash_ids(pa.array(list(spaces.values()), pa.binary())) if spaces else np.empty(0, np.int64)
-        )
+        words = np.array([space.encode() for space in spaces.values()], "S64")
+        self._spaces = column_keys(bytes_to_arrow(words))[0][0] if spaces else np.empty(0, np.int64)
         self.names = Names(list(self._columns), self.name)
         self.nested = dict.fromkeys([CATCH_ALL, *spaces], SPARSE)
 
