@@ -18,11 +18,12 @@ test: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/pytest $(ARGS)
 
-# Installs about 6 GB of peers and writes 3 GB of rows, all in .peers.
+# Installs about 6 GB of peers and writes 7 GB of rows, all in .peers.
 bench: .venv/has-dev .peers/has-peers .peers/has-tfra
 	$(BIN)/python benchmarks/table_step.py
 	$(BIN)/python benchmarks/train_text.py
 	$(BIN)/python benchmarks/train_deep.py
+	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/ops.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/turnover.py

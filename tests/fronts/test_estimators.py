@@ -177,5 +177,9 @@ def test_saving_needs_a_fit_and_replaces_only_on_request(tmp_path):
         lt.Classifier().save(tmp_path)
     fitted = lt.Classifier().fit(FRAME)
     fitted.save(tmp_path), fitted.save(tmp_path, overwrite=True)
-    with pytest.raises(lt.LongtailError, match="overwrite=True"):
-        fitted.save(tmp_path)
+    other = lt.load(tmp_path).partial_fit(FRAME[:9])
+    other.save(tmp_path, incremental=True)
+    assert (lt.load(tmp_path).predict_proba(X) == other.predict_proba(X)).all()
+    for incremental in (False, True):
+        with pytest.raises(lt.LongtailError, match="overwrite=True"):
+            fitted.save(tmp_path, incremental=incremental)

@@ -110,7 +110,6 @@ def test_a_sole_input_needs_no_name(cli):
         (b"", 400, "not valid JSON"),
         (b"\xff\xfe{", 400, "not valid JSON"),
         (b"[" * 100_000, 400, "nested too deeply"),
-        (b'{"instances": [' + b"1" * 9999 + b"]}", 400, "not valid JSON"),
         ([ROW], 400, "either 'instances' or 'inputs'"),
         ({"instances": [ROW], "inputs": COLUMNS}, 400, "either"),
         ({"instances": [ROW], "signature_name": "other"}, 400, "signature_name"),

@@ -12,7 +12,7 @@ from longtail._arrow import to_arrow
 from longtail.data.keys import BadValue, Keyed, shown
 from longtail.data.labels import read_targets, read_weights
 from longtail.data.lists import read_lists
-from longtail.data.numbers import check_finite, numbers_from_keys, refuse_dressed_numbers, strict_numbers
+from longtail.data.numbers import check_finite, numbers_from_keys, refuse_dressed_numbers, strict_number_rows
 from longtail.data.pieces import Piece
 from longtail.data.ragged import Ragged
 from longtail.data.schema import BOTH, ID, LIST, NUMBER, SPARSE, TIME_PARTS, Schema
@@ -54,7 +54,8 @@ class Batch:
 
 def joined(batches: Sequence[Batch], name: str) -> np.ndarray:
     """One of the arrays, over all the batches."""
-    return np.ascontiguousarray(np.concatenate([getattr(batch, name) for batch in batches], axis=-1))
+    arrays = [getattr(batch, name) for batch in batches]
+    return np.ascontiguousarray(np.concatenate(arrays, axis=-1) if arrays[1:] else arrays[0])
 
 
 def regroup(batches: Iterable[Batch], rows: int, skip: int = 0) -> Iterator[list[Batch]]:
@@ -100,9 +101,7 @@ def encode_features(schema: Schema, table: pa.Table) -> Batch:
         has_no_key[rows] = False  # Other text is an id, but "NA" is missing.
         keys[i, has_no_key] = MISSING_KEY
     if plain:
-        numbers = np.concatenate(
-            [numbers, [strict_numbers(name, table[name], _advice(name)) for name in plain]]
-        )
+        numbers = np.concatenate([numbers, strict_number_rows(table.select(plain), _advice)])
     texts = {both[i]: Texts(rows, shown(keyed.table[i], rows[0])) for i, rows in others.items() if len(rows)}
     lists = [read_lists(column, table[column.name]) for column in schema.of_kind(LIST)]
     lists += [read_sparse(column.name, table[column.name]) for column in schema.of_kind(SPARSE)]

@@ -127,7 +127,9 @@ def column_keys(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndar
 
 def floats(array: pa.Array) -> np.ndarray:
     """A numeric array as float64, with NaN for null."""
-    values = to_numpy(array.cast(pa.float64(), safe=False), np.float64)
+    values = to_numpy(
+        array if array.type == pa.float64() else array.cast(pa.float64(), safe=False), np.float64
+    )
     return np.where(to_mask(array.is_null()), np.nan, values) if array.null_count else values
 
 

@@ -1,6 +1,7 @@
 """Reading a column as numbers."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ def _parse(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def check_finite(name: str, column: Any, numbers: np.ndarray, advice: str = "") -> None:
-    if max(np.fmax.reduce(numbers, initial=0), -np.fmin.reduce(numbers, initial=0)) > _LARGEST:
+    if _is_too_large(numbers):
         rows = np.flatnonzero(np.abs(numbers) > _LARGEST)
         cause = "not finite" if np.isinf(numbers[rows[0]]) else "too large a number"
         raise BadValue(name, rows, f"{shown(column, rows[0])!r} is {cause}{advice}")
@@ -88,9 +89,28 @@ def refuse_dressed_numbers(name: str, column: Any, rows: np.ndarray) -> None:
 
 def strict_numbers(name: str, column: Any, advice: str = "") -> np.ndarray:
     """Finite numbers, or NaN for missing values. Anything else is refused."""
-    numbers, others = read_numbers(column)
-    if len(others):
-        refuse_dressed_numbers(name, column, others)
-        raise BadValue(name, others, f"{shown(column, others[0])!r} is not a number{advice}")
-    check_finite(name, column, numbers, advice)
+    return strict_number_rows(pa.Table.from_arrays([column], [name]), lambda _: advice)[0]
+
+
+def strict_number_rows(table: pa.Table, advice_for: Callable[[str], str]) -> np.ndarray:
+    """``strict_numbers`` of each column."""
+    numbers, names, texts = np.empty((table.num_columns, len(table))), table.column_names, []
+    for i, column in enumerate(table.columns):
+        if is_numeric(column.type):
+            numbers[i] = floats(whole(column))
+        else:
+            texts.append(i)
+    if texts:
+        numbers[texts], others = numbers_from_keys(Keyed(table.select(texts)), len(texts))
+        for i, rows in ((texts[place], rows) for place, rows in others.items() if len(rows)):
+            refuse_dressed_numbers(names[i], table[i], rows)
+            raise BadValue(
+                names[i], rows, f"{shown(table[i], rows[0])!r} is not a number{advice_for(names[i])}"
+            )
+    for i in range(len(names)) if _is_too_large(numbers.ravel()) else ():
+        check_finite(names[i], table[i], numbers[i], advice_for(names[i]))
     return numbers
+
+
+def _is_too_large(numbers: np.ndarray) -> bool:
+    return max(np.fmax.reduce(numbers, initial=0), -np.fmin.reduce(numbers, initial=0)) > _LARGEST

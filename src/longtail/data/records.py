@@ -1,6 +1,7 @@
 """Rows of named Python values, as JSON gives them, to columns."""
 
 import base64
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from longtail._arrow import to_arrow
 from longtail.data.keys import BadValue
 from longtail.data.names import Names, folded
-from longtail.data.source import KEPT, LIST, SPARSE, Expected, Source
+from longtail.data.numbers import NUMBER_TEXT
+from longtail.data.source import KEPT, LIST, NUMBER, SPARSE, Expected, Source
 
 _SEQUENCES = (list, tuple, np.ndarray)
 _PLAIN = {str, bytes, type(None)}
@@ -88,9 +91,19 @@ def _exact(row: dict[str, Any], changes: dict[str, str]) -> dict[str, Any]:
 def columns_of(
     columns: Mapping[str, Sequence[Any]], kinds: Mapping[str, str]
 ) -> tuple[pa.Table, list[BadValue]]:
+    """``column_of`` for each. Single values are converted together, which matters if the rows are few."""
     faults: list[BadValue] = []
-    arrays = [column_of(name, values, kinds[name], faults) for name, values in columns.items()]
-    return pa.Table.from_arrays(arrays, list(columns)), faults
+    arrays, texts = {}, [name for name in columns if kinds[name] not in (LIST, SPARSE, KEPT, NUMBER)]
+    if texts:
+        together, rows = list(itertools.chain(*(columns[name] for name in texts))), len(columns[texts[0]])
+        flat = column_of("", together, "", faults)
+        arrays = {} if faults else {name: flat.slice(i * rows, rows) for i, name in enumerate(texts)}
+        faults.clear()
+    found = [
+        arrays[name] if name in arrays else column_of(name, own, kinds[name], faults)
+        for name, own in columns.items()
+    ]
+    return pa.Table.from_arrays(found, list(columns)), faults
 
 
 def column_of(name: str, values: Sequence[Any], kind: str, faults: list[BadValue]) -> pa.Array:
@@ -107,7 +120,9 @@ def column_of(name: str, values: Sequence[Any], kind: str, faults: list[BadValue
     try:
         if types <= _PLAIN:
             return pa.array(values, form)
-        if convert is _text and types <= {int, float, type(None)}:
+        if kind == NUMBER and types <= {int, float, type(None)}:
+            return to_arrow(np.array(values, np.float64))
+        if convert is _text and types <= {str, int, float, bool, type(None)}:
             return pa.array([None if each is None else str(each) for each in values], form)
         return pa.array(list(map(convert, values)), form)
     except (ValueError, TypeError, OverflowError):
@@ -122,7 +137,8 @@ def _sifted(name: str, values: Sequence[Any], convert: Any, form: Any, faults: l
         except (ValueError, TypeError, OverflowError) as error:
             converted.append(pa.scalar(None, form))
             causes[row] = "the text is not valid Unicode" if isinstance(error, UnicodeError) else str(error)
-    faults.append(BadValue(name, np.array(list(causes)), next(iter(causes.values()))))
+    if causes:
+        faults.append(BadValue(name, np.array(list(causes)), next(iter(causes.values()))))
     return pa.array(converted, form)
 
 
@@ -153,6 +169,8 @@ def _pairs(value: Any) -> Any:
     if not isinstance(value, dict):
         return [(each, 1.0) for each in _texts(value) if each]
     for name, number in value.items():
-        if isinstance(number, (*_SEQUENCES, dict, str)):
+        if isinstance(number, (*_SEQUENCES, dict)) or (
+            isinstance(number, str) and not NUMBER_TEXT.match(number)
+        ):
             raise ValueError(f"the value of {str(name)[:40]!r} is not a number")
     return [(_text(name), math.nan if number is None else float(number)) for name, number in value.items()]

@@ -106,7 +106,25 @@ class Schema:
     def targets(self) -> list[str]:
         return [self.label, self.weight] if self.weight else [self.label]
 
-    @property
+    # The cached properties are for a schema that is complete.
+    @functools.cached_property
+    def bin_edges(self) -> np.ndarray:
+        """A row for each number, as ``find_bins`` takes them."""
+        numeric = self.of_kind(BOTH, NUMBER)
+        most = max((len(column.edges) for column in numeric), default=0)
+        edges = np.full((len(numeric), most + -most % 8), np.nan, np.float32)
+        for row, column in zip(edges, numeric, strict=True):
+            row[: len(column.edges)] = column.edges
+        return edges
+
+    @functools.cached_property
+    def scales(self) -> np.ndarray:
+        """A row for each standardized term, as ``standardize`` takes them."""
+        numeric = enumerate(self.of_kind(BOTH, NUMBER))
+        scales = [(i, *vars(scale).values()) for i, column in numeric for scale in column.scales]
+        return np.array(scales, np.float64).reshape(-1, 6)
+
+    @functools.cached_property
     def kinds(self) -> dict[str, str]:
         """Those of the features that are read, in the order of the training file."""
         kinds = {column.name: TIME if column.time else column.kind for column in self.columns}

@@ -55,18 +55,27 @@ class Estimator(Parameters):
         """
         return self._fit(X, y, sample_weight, valid=valid)
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a folder that ``longtail.load`` and the command line open."""
+    def save(
+        self, path: str | os.PathLike[str], *, overwrite: bool = False, incremental: bool = False
+    ) -> None:
+        """Write a folder that ``longtail.load`` and the command line open.
+
+        With ``incremental``, a model that this one saved or loaded there gets only what has changed.
+        """
         check_is_fitted(self)
         folder, state = Path(path), self.trained_.to_state()
         if any(table.is_read_only for table in state.tables.values()):
             raise LongtailError("The model is a read-only export. Copy its folder instead.")
         with folders.writing(folder, wait=False):
-            if not overwrite and (folders.is_published(folder) or folders.is_published(folder / UNFINISHED)):
+            version = folders.version_of(folder)
+            is_ours = incremental and all(
+                each.writable.changes.knows(version) for each in state.tables.values()
+            )
+            if not overwrite and ((version and not is_ours) or folders.is_published(folder / UNFINISHED)):
                 raise LongtailError(
                     f"{folder} already holds a checkpoint. Pass overwrite=True to replace it."
                 )
-            checkpoint.save(state, folder)
+            checkpoint.save(state, folder, incremental=incremental)
             folders.delete(folder / UNFINISHED)
 
     def inspect(self, top: int = 20) -> dict[str, Any]:

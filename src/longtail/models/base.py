@@ -16,6 +16,7 @@ from longtail.kernels.text import MISSING_KEY
 from longtail.models.features import Block, Feature, linear_features
 from longtail.optimizers import Optimizer
 from longtail.table import Table
+from longtail.table.group import Group
 
 
 class Priors(NamedTuple):
@@ -44,6 +45,7 @@ class Model:
     schema: Schema
     features: list[Feature]  # One for each table: those of the linear part, and then the embedded ones.
     tables: dict[str, Table]
+    _groups: Sequence[Group]
 
     @property
     def optimizers(self) -> list[Optimizer]:
@@ -62,6 +64,11 @@ class Model:
     def describe(self) -> dict[str, Any]:
         """Its settings and sizes beyond those of its tables."""
         return {}
+
+    def pin(self) -> None:
+        """Promise that the model does not change before the next call of this, as in ``Group.pin``."""
+        for group in self._groups:
+            group.pin()
 
     def read(self, block: Block, *, to_learn: bool = False) -> Any:
         """A copy of all that the model holds for the block's keys, and of those that it would admit."""

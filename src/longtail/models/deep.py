@@ -27,7 +27,7 @@ from longtail.table.group import Counts, Group
 
 # Of a new embedding. That of an unseen id is noise in a prediction, but attention must tell items apart.
 _SPREAD, _SPREAD_IN_SEQUENCES = 0.004, 0.05
-_ROWS_SCORED = 512  # Always this many, at the full length: another shape could round a row another way.
+_ROWS_SCORED = 256  # Always this many, at the full length: another shape could round a row another way.
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -35,7 +36,7 @@ class Feature(NamedTuple):
 
 
 SLOPES = Feature("slopes", ())
-_NO_LENGTHS = np.empty(0, np.int64)
+_NO_BAGS = Ragged(np.empty(0, np.uint32), np.zeros(1, np.int64), np.empty(0, np.float32))
 
 
 def sparse_features(schema: Schema) -> list[Feature]:
@@ -102,15 +103,6 @@ class Block:
         return dataclasses.replace(self, **arrays, bags=self.bags[np.add.outer(firsts, rows).ravel()])
 
 
-def bins_of(schema: Schema, numbers: np.ndarray, out: np.ndarray) -> None:
-    numeric = schema.of_kind(BOTH, NUMBER)
-    most = max((len(column.edges) for column in numeric), default=0)
-    edges = np.full((len(numeric), most + -most % 8), np.nan, np.float32)
-    for row, column in zip(edges, numeric, strict=True):
-        row[: len(column.edges)] = column.edges
-    find_bins(numbers, edges, out)
-
-
 def with_crosses(schema: Schema, keys: np.ndarray, bins: np.ndarray) -> np.ndarray:
     """Each row's key in each feature of role "values" or "cross". A cross takes a plain number's bin."""
     parts = {column.name: row for column, row in zip(schema.of_kind(BOTH, NUMBER), bins, strict=True)}
@@ -127,7 +119,7 @@ def make_block(schema: Schema, batches: Sequence[Batch]) -> Block:
     numbers, numeric = joined(batches, "numbers"), schema.of_kind(BOTH, NUMBER)
     keyed = len(batches[0].keys) + len(schema.crosses)
     uses = np.empty((keyed + len(numeric), numbers.shape[1]), np.uint32)
-    bins_of(schema, numbers, uses[keyed:])
+    find_bins(numbers, schema.bin_edges, uses[keyed:])
     pieces = [batch.keys for batch in batches]
     if schema.crosses:
         pieces = [with_crosses(schema, joined(batches, "keys"), uses[keyed:])]
@@ -140,10 +132,8 @@ def make_block(schema: Schema, batches: Sequence[Batch]) -> Block:
         *listed,
         np.arange(len(dense)),
     ]
-    keys, starts = (
-        np.concatenate([keys, *more]),
-        np.append(starts, len(keys) + np.cumsum(list(map(len, more)))),
-    )
+    ends = list(itertools.accumulate(map(len, more), initial=len(keys)))
+    keys, starts = np.concatenate([keys, *more]), np.concatenate([starts[:-1], ends])
     targets = joined(batches, "labels"), joined(batches, "weights")
     return Block(keys, starts, uses, bags, dense, *targets, batches[-1].share)
 
@@ -154,7 +144,9 @@ def _bags(schema: Schema, batches: Sequence[Batch]) -> tuple[list[np.ndarray], R
         (column, [batch.lists[i] if column.kind == SPARSE else _filled(batch.lists[i]) for batch in batches])
         for i, column in enumerate(schema.of_kind(LIST, SPARSE))
     ]
-    lengths = np.concatenate([_NO_LENGTHS, *(part.lengths for _, parts in columns for part in parts)])
+    if not columns:
+        return [], _NO_BAGS
+    lengths = np.concatenate([part.lengths for _, parts in columns for part in parts])
     count = int(lengths.sum())
     places, values, keys, start = np.empty(count, np.uint32), np.empty(count, np.float32), [], 0
     for column, parts in columns:
@@ -188,9 +180,7 @@ def _filled(lists: Ragged) -> Ragged:
 
 
 def _dense_terms(schema: Schema, numbers: np.ndarray) -> np.ndarray:
-    numeric = enumerate(schema.of_kind(BOTH, NUMBER))
-    scales = [(i, *vars(scale).values()) for i, column in numeric for scale in column.scales]
-    terms = np.empty((1 + len(scales), numbers.shape[1]), np.float32)
+    terms = np.empty((1 + len(schema.scales), numbers.shape[1]), np.float32)
     terms[0] = 1
-    standardize(numbers, np.array(scales, np.float64).reshape(-1, 6), terms[1:])
+    standardize(numbers, schema.scales, terms[1:])
     return terms

@@ -30,6 +30,7 @@ class Linear(Model):
         self.schema, self.features = schema, linear_features(schema)
         self.tables = {feature.table_name: tables[feature.table_name] for feature in self.features}
         self._group = Group(list(self.tables.values()))
+        self._groups = [self._group]
 
     def read(self, block: Block, *, to_learn: bool = False) -> Lent:
         return self._group.read(block.keys, block.starts, (lambda: block.counts) if to_learn else None)

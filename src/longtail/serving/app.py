@@ -21,7 +21,8 @@ from longtail.serving.monitoring import Monitor
 from longtail.serving.requests import Refusal, parse, table_of
 from longtail.training.scoring import scored
 
-_INLINE_BYTES = 16 << 10  # A smaller request takes less time than handing it to a thread would.
+# A few milliseconds of work. Threads fight for the GIL, so they get only what would stall other requests.
+_INLINE_BYTES = 256 << 10
 
 Handler = Callable[[Request], Awaitable[Response]]
 

@@ -1,7 +1,6 @@
 """The newest whole model of a folder, which a trainer may publish to at any time."""
 
 import contextlib
-import gc
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -78,14 +77,16 @@ class Follower:
         if self.latest.number != number:
             self.reloads += 1
             self._reporter.note(f"Serving version {self.latest.number}.")
-        gc.collect()  # Tables refer to themselves, and would outstay many later versions.
 
     def _advance(self) -> None:
         old = self.latest
         with contextlib.ExitStack() as stack:
-            state = checkpoint.catch_up(
-                old.state, self._folder, lambda: stack.enter_context(self._gate.alone())
-            )
+
+            def keep_requests_out() -> None:
+                stack.enter_context(self._gate.alone())
+                stack.callback(lambda: self.latest.model.pin())  # Whichever that is by then.
+
+            state = checkpoint.catch_up(old.state, self._folder, keep_requests_out)
             if state is not None and state is not old.state:
                 self.latest = self._version(state, old.number)
         if state is None:
@@ -93,6 +94,7 @@ class Follower:
 
     def _loaded(self, after: int) -> Version:
         version = self._version(checkpoint.load(self._folder, "model", self._budget), after)
+        version.model.pin()
         schema, row = version.model.schema, example_row(version.model.schema)
         for count in (1, 300):  # Compiles, and shows that it runs, before a request has to.
             columns = {

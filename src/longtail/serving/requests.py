@@ -1,12 +1,15 @@
 """The body of a predict request, in TensorFlow Serving's row or column format, as a table."""
 
 import json
+import operator
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from longtail.data.files import MOST_COLUMNS
 from longtail.data.keys import BadValue
+from longtail.data.names import folded
 from longtail.data.records import columns_of, flattened, respelled
 from longtail.data.schema import BOTH, ID, LIST, NUMBER, SPARSE, TIME, Schema
 
@@ -45,9 +48,10 @@ def example_row(schema: Schema) -> dict[str, Any]:
 
 def parse(body: bytes) -> Query:
     try:
-        request = json.loads(body)  # Unlike faster parsers, it takes the NaN that the protocol allows.
+        # Unlike faster parsers, this takes the NaN that the protocol allows. Ids are keyed from their text.
+        request = json.loads(body, parse_int=str)
     except (ValueError, RecursionError) as error:
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error).split(";")[0]
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise Refusal(400, f"The body is not valid JSON: {cause}.") from None
     forms = [form for form in ("instances", "inputs") if isinstance(request, dict) and form in request]
     if len(forms) != 1:
@@ -84,7 +88,7 @@ def table_of(query: Query, schema: Schema, most_rows: int) -> pa.Table:
     return table
 
 
-def _by_column(inputs: dict[str, Any], kinds: dict[str, str]) -> dict[str, list[Any]]:
+def _by_column(inputs: dict[str, Any], kinds: dict[str, str]) -> Mapping[str, Sequence[Any]]:
     (inputs,) = respelled(flattened([inputs], lambda name: ""), kinds)
     found = {name: inputs[name] for name in kinds if name in inputs}
     for name in (name for name, values in found.items() if not isinstance(values, list)):
@@ -92,18 +96,18 @@ def _by_column(inputs: dict[str, Any], kinds: dict[str, str]) -> dict[str, list[
     return found
 
 
-def _by_row(query: Query, kinds: dict[str, str]) -> dict[str, list[Any]]:
+def _by_row(query: Query, kinds: dict[str, str]) -> Mapping[str, Sequence[Any]]:
     rows, (first, *others) = query.content, kinds
-    if not others and (
+    is_named = bool(others) or (isinstance(rows[0], dict) and folded(first) in map(folded, rows[0]))
+    if not is_named and (
         kinds[first] == SPARSE or not isinstance(rows[0], dict)
     ):  # A sole input needs no name.
-        is_named = isinstance(rows[0], dict) and isinstance(rows[0].get(first, 0), dict | list | str | None)
-        if not is_named:
-            return {first: rows}
+        return {first: rows}
     for number in (number for number, row in enumerate(rows) if not isinstance(row, dict)):
         raise Refusal(400, f"{query.form}[{number}] must be an object, with a field for each column.")
     try:
-        return {name: [row[name] for row in rows] for name in kinds}
+        values = map(operator.itemgetter(first, *kinds), rows)  # With two names or more, it gives tuples.
+        return dict(zip([first, *kinds], zip(*values, strict=True), strict=True))
     except KeyError:
         rows = respelled(flattened(rows, lambda name: kinds.get(name, "")), kinds)
     present = set().union(*rows)

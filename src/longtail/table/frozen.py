@@ -44,7 +44,12 @@ class FrozenStore:
         count, starts = len(ids), np.zeros(len(ids) // 2 + 2, np.uint32)
         self._kept.append(ids if count >= kernels.LEAST_IDS else np.resize(ids, kernels.LEAST_IDS))
         kernels.find_starts(self._kept[-1].ctypes.data, count, starts)
-        return self._kept[-1].ctypes.data, count, starts, rows, size
+        self._kept.append(starts)
+        return self._kept[-2].ctypes.data, count, starts.ctypes.data, len(starts) - 1, rows, size
+
+    def handle(self) -> tuple[int, ...]:
+        """All that a kernel needs to know of this store."""
+        return *self._listings[0], *self._listings[1], *(each or 0 for each in self.layout.unseen())
 
     def __len__(self) -> int:
         return len(self._ids)

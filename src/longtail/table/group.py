@@ -2,11 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from longtail.kernels import groups, ledger
+from longtail.kernels import frozen, groups, ledger
 from longtail.kernels.threads import run_tasks
 from longtail.table.allocation import empty_rows
 from longtail.table.locks import holding
@@ -27,30 +27,37 @@ class Lent(NamedTuple):
 class Group:
     """Tables whose records are equally wide. Table ``t`` gets ``ids[starts[t]:starts[t + 1]]``.
 
-    A group of no tables has no records.
+    A group of no tables has no records. If one is read-only, all are.
     """
 
     def __init__(self, tables: Sequence[Table]) -> None:
         self._tables, self._locks = tables, [table.locks for table in tables]
         (self._width,) = {table.store.layout.width for table in tables} or {1}
+        self._pinned: tuple[np.ndarray, Any] | None = None
         # Kept, as fresh pages are slow.
         self._lent, self._entries = empty_rows(0, self._width), np.empty((ledger.ENTRY_LENGTH, 0), np.int64)
 
-    def _counted(self, counts: Counts | None) -> np.ndarray | None:
+    def _counted(self, counts: Counts) -> np.ndarray | None:
         is_needed = any(table.store.policies.counting or table.budget for table in self._tables)
-        return counts() if counts and is_needed else None
+        return counts() if is_needed else None
+
+    def pin(self) -> None:
+        """Promise that no table changes before the next call of this. Small reads are then much faster.
+
+        Tables under a budget may be moved by others, so they are never pinned.
+        """
+        self._pinned = None if any(table.budget for table in self._tables) else self._opened()
 
     def read(self, ids: np.ndarray, starts: np.ndarray, counter: Counts | None = None) -> Lent:
         """As lookups would give them or, given how often each id is to occur, as ``editing`` would."""
-        count, counts = starts[len(self._tables)], self._counted(counter)
+        count, counts = starts[len(self._tables)], self._counted(counter) if counter else None
         values = empty_rows(count, self._width)
-        with holding(self._locks, changes=False):
-            if not any(table.is_read_only for table in self._tables):
+        with contextlib.nullcontext() if self._pinned else holding(self._locks, changes=False):
+            if not (self._tables and self._tables[0].is_read_only):
                 rows = ledger.RECORD + 1 if counts is None else ledger.ENTRY_LENGTH
                 kind = _LOOKUP if counts is None else ledger.UPDATE
                 return self._read(ids, starts, counts, kind, np.empty((rows, count), np.int64), values)[0]
-            for table, start, end in zip(self._tables, starts, starts[1:], strict=False):
-                table.read_into(ids[start:end], values[start:end])
+            self._run(frozen.gather_tables, count, ids, starts, np.zeros(count, np.int64), values)
         return Lent(values, _NONE_WAIT)
 
     @contextlib.contextmanager
@@ -79,7 +86,9 @@ class Group:
                 ]
                 tiers = np.array([tier for tier, _ in rooms], np.int64)
                 spare = np.concatenate([tiers[:0], *(records for _, records in rooms)])
-                self._run(groups.write_tables, parts, self._entries, lent.values, kind, steps, tiers, spare)
+                self._run(
+                    groups.write_tables, count, parts, self._entries, lent.values, kind, steps, tiers, spare
+                )
                 for store in stores:
                     store.after_write()
 
@@ -94,28 +103,35 @@ class Group:
     ) -> tuple[Lent, np.ndarray]:
         count, tables = len(values), len(self._tables)
         parts = np.zeros((tables, ledger.PART_LENGTH), np.int64)
-        parts[:, ledger.FIRST], parts[:, ledger.DISTINCT] = starts[:tables], np.diff(starts[: tables + 1])
+        parts[:, ledger.FIRST], parts[:, ledger.DISTINCT] = (
+            starts[:tables],
+            starts[1 : tables + 1] - starts[:tables],
+        )
         entries[ledger.KEY, :count] = ids[:count]
         if counts is not None:
             entries[ledger.COUNT, :count] = counts[:count]
-        for table, start, end in zip(self._tables, starts, starts[1:], strict=False):
+        for table, start, end in () if self._pinned else zip(self._tables, starts, starts[1:], strict=False):
             if table.budget:
                 table.writable.tiers.expect(ids[start:end])
-        self._run(groups.read_tables, parts, entries, values, kind)
+        self._run(groups.read_tables, count, parts, entries, values, kind)
         waits = _NONE_WAIT if counts is None else entries[ledger.RECORD, :count] == ledger.NO_ROW
         return Lent(values, waits), parts
 
-    def _run(
-        self, kernel: groups.Kernel, parts: np.ndarray, entries: np.ndarray, values: np.ndarray, *args: object
-    ) -> None:
-        stores = [table.writable for table in self._tables]
+    def _run(self, kernel: groups.Kernel, ids: int, *args: object) -> None:
+        if opened := self._pinned or self._opened():
+            count = len(self._tables)
+            run_tasks(kernel, count, *opened, *args, width=min(count, 1 + ids // _IDS_PER_THREAD))
+
+    def _opened(self) -> tuple[np.ndarray, Any] | None:
+        """Each table's handle, and examples of what they hold that are as general as any."""
+        stores: list[Any] = [table.store for table in self._tables]
+        if not stores:
+            return None
         handles = np.array([store.handle() for store in stores], np.int64)
-        width = min(len(handles), 1 + len(values) // _IDS_PER_THREAD)
-        if stores:
-            tiers = max((store.tiers.view for store in stores), key=lambda view: view[1] is not None)
-            form = max(
-                (store.layout for store in stores), key=lambda layout: layout.dtype != "float32"
-            ).fresh()
-            run_tasks(
-                kernel, len(handles), handles, (tiers, form), parts, entries, values, *args, width=width
-            )
+        form = max((store.layout for store in stores), key=lambda layout: layout.dtype != "float32").fresh()
+        if self._tables[0].is_read_only:
+            return handles, form
+        return handles, (
+            max((store.tiers.view for store in stores), key=lambda view: view[1] is not None),
+            form,
+        )

@@ -15,9 +15,10 @@ from longtail.data.lists import elements
 from longtail.data.schema import BOTH, LIST, NUMBER, SPARSE, Column
 from longtail.data.sparse import pairs
 from longtail.data.times import DAY
+from longtail.kernels.numbers import find_bins
 from longtail.kernels.text import MISSING_KEY
 from longtail.models.base import Model
-from longtail.models.features import Feature, bins_of, sparse_features, with_crosses
+from longtail.models.features import Feature, sparse_features, with_crosses
 from longtail.table.distinct import distinct, first_places
 from longtail.training.trained import Trained
 
@@ -40,7 +41,7 @@ def note_spellings(trained: Trained, sample: list[pa.Table], rows: int) -> None:
     batches = next(regroup((encode_features(schema, table) for table in sample), rows))
     numeric, numbers = schema.of_kind(BOTH, NUMBER), joined(batches, "numbers")
     bins = np.empty(numbers.shape, np.uint32)
-    bins_of(schema, numbers, bins)
+    find_bins(numbers, schema.bin_edges, bins)
     keys_of = dict(
         zip(sparse_features(schema), with_crosses(schema, joined(batches, "keys"), bins), strict=False)
     )

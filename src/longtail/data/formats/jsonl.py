@@ -12,7 +12,7 @@ import pyarrow.json as pjson
 
 from longtail.data.inputs import Input
 from longtail.data.keys import BadValue
-from longtail.data.records import Fields, Records, column_of, flattened, respelled
+from longtail.data.records import Fields, Records, columns_of, flattened, respelled
 from longtail.data.source import KEPT, LIST, SPARSE, Chunk, Expected, Job
 from longtail.data.text import Lines, jobs_for
 from longtail.kernels.lines import lines_starting_with
@@ -54,14 +54,10 @@ class JsonLines(Records):
             self._note_fields(rows, is_flat)
         except BadValue as error:
             faults.append(error)
-        arrays = [
-            column_of(
-                name, [row.get(own) for row in rows], KEPT if name[0] == KEPT else self.kind_of(own), faults
-            )
-            for name, own in stored.items()
-        ]
-        table = pa.table(arrays, names=list(stored)) if arrays else pa.table({"": pa.nulls(len(rows))})
-        return Chunk(table, lines.share, lines.number, lambda: numbers, faults)
+        columns = {name: [row.get(own) for row in rows] for name, own in stored.items()}
+        kinds = {name: KEPT if name[0] == KEPT else self.kind_of(own) for name, own in stored.items()}
+        table, unfit = columns_of(columns or {"": [None] * len(rows)}, kinds or {"": ""})
+        return Chunk(table, lines.share, lines.number, lambda: numbers, faults + unfit)
 
     def _parse_fast(self, lines: Lines) -> pa.Table | None:
         types = dict(self._fields.types)
