@@ -62,6 +62,7 @@ def test_a_bad_row_is_named(untouched_model, refused, command, row, line, words)
         ("bad.csv", b"My report\n\n1,x\n0,y\n", "--skip-lines"),
         ("bad.csv", b"label,a\n7,1,x\n8,0,y\n", "has 2 names, but the rows below have 3 fields"),
         ("bad.xlsx", b"PK\x03\x04\0\0", "save it as CSV"),
+        ("bad.csv", b"label,a\n1,2.5 kg\n0,3 kg\n", "a unit"),
         ("bad.csv", b"label,a\n,x\n,y\n", "label is missing"),
         ("bad.csv", b"label\n1\n0\n", "no column to learn from"),
         ("bad.csv", b"label,a\n1,x\n1,y\n", "every label is '1'"),

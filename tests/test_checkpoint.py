@@ -181,6 +181,16 @@ def test_a_reader_follows_a_save_that_overtakes_it(tmp_path, monkeypatch):
     assert contents(lt.Table.load(tmp_path)) == contents(trained(1))
 
 
+@pytest.mark.parametrize("model", ["lr", "fm"])
+def test_models_of_format_3_still_predict_the_same(cli, model):
+    """They have a sparse column with units of its own, and times in two spellings."""
+    saved = Path(__file__).parent / "format_3"
+    expected = json.loads((saved / "expected.json").read_text())[model]
+    assert cli("predict", saved / model, saved / "rows.jsonl").numbers[:8] == pytest.approx(
+        expected, rel=1e-4
+    )
+
+
 def test_checkpoints_of_format_1_still_open(cli, refused, tmp_path):
     saved = shutil.copytree(Path(__file__).parent / "format_1", tmp_path / "saved")
     expected = json.loads((saved / "expected.json").read_text())

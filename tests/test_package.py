@@ -42,7 +42,7 @@ def test_imports_point_down():
     [
         ("import longtail.cli", ["numpy", "numba", "rich"]),
         ("import longtail; longtail.Table(1).lookup([1])", ["pyarrow", "jax", "torch", "ml_dtypes"]),
-        ("import longtail.training.run", ["jax", "torch", "ml_dtypes"]),
+        ("import longtail.training.run", ["jax", "torch", "ml_dtypes", "sklearn", "pandas", "chardet"]),
         ("import longtail; longtail.ops.TensorList.from_tensor([1]).stack()", ["pyarrow", "jax", "torch"]),
     ],
 )
@@ -62,7 +62,18 @@ def test_the_wheel_runs_the_demo_where_no_cache_can_be_written(tmp_path):
     assert "Compiling" in done.stderr and "best possible AUC" in done.stdout
 
 
-PAGES = ("tables", "long-running", "exporting", "checkpoints", "ops", "lists", "pytorch", "jax", "models")
+PAGES = (
+    "tables",
+    "long-running",
+    "exporting",
+    "checkpoints",
+    "ops",
+    "lists",
+    "pytorch",
+    "jax",
+    "models",
+    "estimators",
+)
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
@@ -74,17 +85,27 @@ def test_the_python_in_the_docs_runs(page, tmp_path, monkeypatch):
     assert samples and ("table" not in names or len(names["table"]) > 0)
 
 
+MAIN = "from longtail.cli import main; main()"
+
+
 @pytest.mark.parametrize(
-    ("absent", "extra", "code"),
+    ("absent", "extra", "code", "arguments"),
     [
-        ("torch", "torch", "import longtail.torch"),
-        ("jax", "jax", "import longtail.jax"),
-        ("optax", "jax", "from longtail.cli import main; main()"),
+        ("torch", "torch", "import longtail.torch", ""),
+        ("jax", "jax", "import longtail.jax", ""),
+        ("optax", "jax", MAIN, "train rows.csv --model fm"),
+        ("tensorflow", "tfrecord", MAIN, "train rows.csv --format tfrecord"),
+        ("matplotlib", "report", MAIN, "evaluate model rows.csv --report out.html"),
+        ("uvicorn", "serve", MAIN, "serve model"),
     ],
 )
-def test_a_missing_library_names_its_extra(absent, extra, code, tmp_path):
+def test_a_missing_library_names_its_extra(absent, extra, code, arguments, tmp_path):
     (tmp_path / "rows.csv").write_text("label,a\n0,x\n1,y\n")
-    code = f"import sys; sys.modules[{absent!r}] = None; {code}"
-    arguments = [sys.executable, "-c", code, "train", "rows.csv", "--model", "fm"]
-    done = subprocess.run(arguments, capture_output=True, text=True, cwd=tmp_path)
+    command = [
+        sys.executable,
+        "-c",
+        f"import sys; sys.modules[{absent!r}] = None; {code}",
+        *arguments.split(),
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 1 and f"pip install 'longtail[{extra}]'" in done.stderr.splitlines()[-1]

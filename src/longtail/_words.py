@@ -9,6 +9,15 @@ def title(name: str) -> str:
     return _TITLES.get(name, name.replace("_", " ").replace("auc", "AUC"))
 
 
+def setting(name: str, value: Any) -> str:
+    """A rate that differs between tables is a range."""
+    return (
+        " to ".join(map(cell, value))
+        if name.endswith(("lr", "l2")) and isinstance(value, list)
+        else cell(value)
+    )
+
+
 def cell(value: Any, digits: int = 6) -> str:
     if isinstance(value, float):
         return f"{value:.{digits}g}"

@@ -93,6 +93,7 @@ def test_dates_that_fit_either_order_are_not_guessed(cli, refused):
         ("x", SPELLINGS["seconds"], "", "number+id"),
         ("x", SPELLINGS["seconds"], "--time x", "time"),
         ("x", lambda time: (time - dt.datetime(1899, 12, 30)).days, "--time x", "time"),
+        ("date", lambda time: (time - dt.datetime(1899, 12, 30)).days, "", "time"),
         ("x", lambda time: f"{time:%F}", "--categorical x", "id"),
         ("hour", lambda time: time.hour, "", "number+id"),
         ("watch_time", lambda time: 30_000 + time.minute, "", "number+id"),

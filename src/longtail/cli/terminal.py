@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from longtail._words import cell, title
+from longtail._words import cell, setting, title
 
 
 def printable(text: str) -> str:
@@ -48,15 +48,7 @@ def schema_lines(schema: dict[str, Any]) -> list[str]:
 
 
 def summary_lines(summary: dict[str, Any]) -> list[str]:
-    settings = [
-        (
-            name,
-            " to ".join(map(cell, value))
-            if name.endswith(("lr", "l2")) and isinstance(value, list)
-            else value,
-        )
-        for name, value in summary["settings"].items()
-    ]
+    settings = [(name, setting(name, value)) for name, value in summary["settings"].items()]
     features = [tuple(feature.values()) for feature in summary["features"]]
     strongest = [(f"{each['weight']:+.4f}", each["feature"], each["value"]) for each in summary["strongest"]]
     return [

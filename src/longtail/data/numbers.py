@@ -16,7 +16,8 @@ NUMBER_TEXT = re.compile(r"(?i)^[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)
 # Missing among numbers. Among ids only the first two are, for there "NA" may be Namibia.
 MISSING_TEXT = re.compile(r"(?i)^(nan|null|nat|na|n/a|#n/a|<na>|none|-nan|\?|-|\\N)$")
 DRESSED_NUMBER = re.compile(
-    r"[-+(\u2212]?[$€£¥]? ?(\d{1,3}([,. '\u00a0\u202f]\d{3})+|\d+)([.,]\d+)? ?[$€£¥%]?[-)]?"
+    r"[-+(\u2212]?[$€£¥]?-? ?(\d{1,3}([,. '\u00a0\u202f]\d{3})+|\d+)([.,]\d+)? ?[$€£¥%]?[-)]?"
+    r"|[-+]?\d+([.,]\d+ [^\W\d]{1,3}| (kg|km|cm|mm|ms|min|EUR|USD|GBP))"
 )
 _NO_ROWS = np.empty(0, np.int64)
 _LARGEST = float(np.finfo(np.float32).max)
@@ -77,11 +78,11 @@ def check_finite(name: str, column: Any, numbers: np.ndarray, advice: str = "") 
 def refuse_dressed_numbers(name: str, column: Any, rows: np.ndarray) -> None:
     """As ids they would lose their size, and 1,234 can be read in two ways. ``rows`` hold no plain number."""
     texts = all_shown(whole(column).take(to_arrow(rows[:64]))) if len(rows) else []
-    if texts and all(map(DRESSED_NUMBER.fullmatch, texts)):
-        cause = f"{texts[0]!r} looks like a number with separators, a unit or an unusual sign"
-        advice = (
-            "Name the file's --decimal mark, or write" if re.fullmatch(r"[-\d,.]+", texts[0]) else "Write"
-        )
+    dressed = [i for i, text in enumerate(texts) if DRESSED_NUMBER.fullmatch(text)]
+    if 2 * len(dressed) > len(texts):
+        text, rows = texts[dressed[0]], rows[dressed[0] :]
+        cause = f"{text!r} looks like a number with separators, a unit or an unusual sign"
+        advice = "Name the file's --decimal mark, or write" if re.fullmatch(r"[-\d,.]+", text) else "Write"
         raise BadValue(
             name, rows, f"{cause}. {advice} it as in -1234.5; if it is an id, pass --categorical {name}"
         )

@@ -31,6 +31,9 @@ _SPELLINGS = re.compile(
 _CLOCK = r"^(?P<before>.*?\d:)(?P<minute>[0-5]\d)(?::\d\d(?:[.,]\d+)?)?(?P<after>.*)$"
 _LOGGED = r"(/\d{4}):", r"\1 "  # Web servers write 31/Jan/2030:12:00:00.
 _SAYS_TIME = re.compile(r"(?i)(?<![a-z])(ts|dt|day|hour|time|date)(?![a-z])|time_?stamp|(time|date|_at)$")
+_SAYS_DATE = re.compile(
+    r"(?i)^(day|dt|datetime|timestamp)$|date$|_at$"
+)  # A time of 45,000 may be a duration.
 _LEAST_SHARE = 0.9  # Of a column's values that must be times.
 _TRIED_FIRST, _LONGEST = 256, 64
 
@@ -47,7 +50,8 @@ def infer_time(name: str, values: pa.Array, is_declared: bool) -> Time | None:
     if not texts and (is_declared or _SAYS_TIME.search(name)):
         numbers = read_numbers(values)[0]
         form = _form_of(numbers[numbers > 0], _LEAST_SHARE if is_declared else 1)
-        return Time(form=form) if is_declared or form not in (None, "spreadsheet") else None
+        is_likely = form is not None and (form != "spreadsheet" or _SAYS_DATE.search(name))
+        return Time(form=form) if is_declared or is_likely else None
     if not (is_declared or any(map(_SPELLINGS.fullmatch, [text[:_LONGEST] for text in texts[:32]]))):
         return None
     fitting = sum(

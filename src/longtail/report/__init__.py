@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import longtail
-from longtail._words import cell, title
+from longtail._words import cell, setting, title
 from longtail.errors import needing_extra
 from longtail.training.groups import Groups
 from longtail.training.scoring import Evaluation
@@ -17,7 +17,7 @@ with needing_extra("report", "--report"):
 
     from longtail.report import charts
 
-_LARGEST_GROUPS = 50
+_LARGEST_GROUPS = 20
 
 
 def render(trained: Trained, evaluation: Evaluation, name: str, files: Sequence[str]) -> str:
@@ -31,7 +31,7 @@ def render(trained: Trained, evaluation: Evaluation, name: str, files: Sequence[
         *([charts.group_aucs(groups.ranked.aucs)] if groups else []),
     ]
     pages = jinja2.Environment(loader=jinja2.PackageLoader("longtail", "pages"), autoescape=True)
-    pages.filters |= {"cell": cell, "titled": title}
+    pages.filters |= {"cell": cell, "titled": title, "set_to": setting}
     return pages.get_template("report.html").render(
         name=name,
         files=files,

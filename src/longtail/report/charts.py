@@ -71,7 +71,7 @@ def distribution(predictions: np.ndarray, weights: np.ndarray, labels: np.ndarra
     for name, share, colour in sides:
         counts, edges = np.histogram(predictions, _BARS, weights=weights * share)
         axes.stairs(counts / (counts.sum() or 1), edges, fill=True, alpha=0.55, color=colour, label=name)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
     caption = "The less the classes overlap, the better." if is_binary else "How the predictions spread."
     return _chart("Score distribution", caption, axes)
 
@@ -92,7 +92,7 @@ def _axes(x: str, y: str) -> Any:
 
 def _chart(title: str, caption: str, axes: Any) -> Chart:
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(frameon=False)
+        axes.figure.legend(frameon=False, loc="outside upper right", ncols=3)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": title}):
         axes.figure.savefig(
             text := io.StringIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
