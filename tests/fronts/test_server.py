@@ -266,6 +266,14 @@ def test_a_damaged_version_leaves_the_old_one_until_it_is_mended(cli, client, st
     assert predictions(client) == expected(cli) != before and not follower.problem
 
 
+def test_an_export_may_be_written_over(cli, client):
+    cli("export model --out served")
+    client, before = client_for("served")[1], expected(cli, "served")
+    for path in Path("served").glob("*.arrow"):
+        path.write_bytes(bytes(path.stat().st_size))
+    assert predictions(client) == before
+
+
 def test_the_command_serves_on_loopback_and_stops_on_a_signal(cli, refused, client):
     command = [sys.executable, "-m", "longtail", "serve", "model", "--port", "0", "--max-body", "99999"]
     with subprocess.Popen(

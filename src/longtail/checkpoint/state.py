@@ -80,8 +80,15 @@ def export(state: State, folder: Path, int8: Collection[str]) -> None:
         save(dataclasses.replace(state, kind=kind, tables=tables), folder)
 
 
-def load(folder: Path, kind: str, budget: Budget | None = None, only: Collection[str] | None = None) -> State:
-    """A checkpoint of this kind, or an export of one, whose tables are mapped. ``only`` names some tables."""
+def load(
+    folder: Path,
+    kind: str,
+    budget: Budget | None = None,
+    only: Collection[str] | None = None,
+    *,
+    mapped: bool = True,
+) -> State:
+    """A checkpoint of this kind or an export of one, which may be ``mapped``. ``only`` names some tables."""
     with folders.reading(folder, lambda manifest: manifest["files"]) as (manifest, files):
         if kind_of(manifest) != kind:
             raise CheckpointError(f"{folder} holds {named(manifest['kind'])}, not a {kind}.")
@@ -90,7 +97,7 @@ def load(folder: Path, kind: str, budget: Budget | None = None, only: Collection
         }
         if is_export(manifest):
             sections: dict[str, Sections] = collections.defaultdict(dict)
-            for name, section, piece in chain.read_link(manifest["chain"][0], manifest, files, mapped=True):
+            for name, section, piece in chain.read_link(manifest["chain"][0], manifest, files, mapped=mapped):
                 sections[name][section] = piece
             tables = {name: Table.frozen(saved, sections[name]) for name, saved in described.items()}
         else:

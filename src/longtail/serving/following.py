@@ -93,7 +93,9 @@ class Follower:
             self.latest = self._loaded(old.number)
 
     def _loaded(self, after: int) -> Version:
-        version = self._version(checkpoint.load(self._folder, "model", self._budget), after)
+        # A mapped file that someone writes over would end the process.
+        state = checkpoint.load(self._folder, "model", self._budget, mapped=self._budget is not None)
+        version = self._version(state, after)
         version.model.pin()
         schema, row = version.model.schema, example_row(version.model.schema)
         for count in (1, 300):  # Compiles, and shows that it runs, before a request has to.
