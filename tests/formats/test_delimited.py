@@ -82,6 +82,32 @@ def test_ids_and_lists_keep_their_commas(cli):
         assert cli("predict model rows.csv").out == cli("predict model rows.parquet").out
 
 
+def test_inferred_ids_and_times_are_read_alike_in_training_and_after(cli):
+    sizes = [
+        ["38,5", "40", "41,5", "S", "M"][user % 3 if i % 11 else 3 + i % 2]
+        for i, user in enumerate(ROWS["user"])
+    ]
+    rows = {
+        "label": ROWS["label"],
+        "size": sizes,
+        "date": [f"45{user % 1000:03},25" for user in ROWS["user"]],
+    }
+    assert "time" in cli("train", write_csv("rows.csv", rows, delimiter=";")).err
+    cli("train rows.csv --categorical size --time date --out declared")
+    assert model_contents("model") == model_contents("declared")
+    assert len(set(cli("predict model rows.csv").numbers)) > 60
+
+
+def test_a_model_of_decimal_commas_does_not_guess_at_a_lone_point(cli, refused):
+    Path("rows.csv").write_text("label;price\n" + "1;3.200,50\n0;5,5\n" * 40)
+    Path("new.csv").write_text("price\n3.200\n")
+    cli("train rows.csv")
+    assert "3.200 (column 'price') may mark thousands" in refused("predict model new.csv")
+    for mark, plain in ((",", "3200"), (".", "3.2")):
+        Path("plain.csv").write_text(f"price\n{plain}\n")
+        assert cli(f"predict model new.csv --decimal {mark}").out == cli("predict model plain.csv").out
+
+
 def test_a_short_header_is_settled_by_naming_the_columns(cli, refused):
     text = write_csv("rows.csv", {"number": range(2000), **ROWS}).read_text()
     Path("rows.csv").write_text(text.removeprefix("number,"))  # As R writes row names.

@@ -1,5 +1,6 @@
 """Formats whose rows name their own fields, and columns that hold records."""
 
+import gzip
 import json
 import subprocess
 import sys
@@ -89,6 +90,53 @@ def test_a_bad_line_is_named_or_skipped(cli, refused, line, words):
     assert "row 8" in message and words in message
     found = cli("predict model bad.jsonl --skip-bad-rows").out.splitlines()
     assert found.pop(7) == "nan" and found == cli("predict model good.jsonl").out.splitlines()
+
+
+def test_a_null_record_s_fields_are_missing(cli):
+    rows = [{"label": row["label"], "ad": {"site": row["site"]} if row["site"] else None} for row in RECORDS]
+    cli("train", write_jsonl("rows.jsonl", rows))
+    assert cli("inspect model --json").json["schema"]["columns"] == {"ad.site": "id"}
+    alone = [
+        cli("predict model", write_jsonl("one.jsonl", [{"ad": ad}])).out for ad in (None, {}, {"site": None})
+    ]
+    assert len(set(alone)) == 1
+
+
+@pytest.mark.parametrize("value", ["a", [0.5], [["a"]], [{"a": 1}]])
+def test_what_is_no_list_of_ids_is_named(cli, refused, value):
+    write_jsonl(
+        "rows.jsonl", [row | {"tags": value if i == 9 else ["a", 1]} for i, row in enumerate(RECORDS)]
+    )
+    assert "row 10, column 'tags'" in refused("train rows.jsonl")
+    assert cli("train rows.jsonl --skip-bad-rows --json").json["skipped"] == 1
+
+
+def test_too_many_fields_are_refused(refused):
+    assert "the limit is 20,000" in refused(
+        "train", write_jsonl("rows.jsonl", ({f"k{i}": 1} for i in range(25_000)))
+    )
+
+
+@pytest.mark.parametrize(
+    "ids", [[1, 2.5, 1234567890123], [1, True, [1, 2], "=x", {"b64": "eA=="}, None, 2**70]]
+)
+def test_kept_json_is_verbatim(cli, ids):
+    cli("train", write_jsonl("rows.jsonl", RECORDS))
+    write_jsonl("new.jsonl", [RECORDS[1] | {"id": each} for each in ids])
+    (
+        cli("predict model new.jsonl --keep id --out out.json.gz"),
+        cli("predict model new.jsonl --keep id --out out.pq"),
+    )
+    lines = gzip.decompress(Path("out.json.gz").read_bytes()).splitlines()
+    assert json.dumps([json.loads(line)["id"] for line in lines]) == json.dumps(ids)
+    assert [each and json.loads(each) for each in pq.read_table("out.pq")["id"].to_pylist()] == ids
+    assert ("'=x" if "=x" in ids else "\n1234567890123,") in cli("predict model new.jsonl --keep id").out
+
+
+def test_keeping_a_feature_changes_no_prediction(cli):
+    cli("train", write_jsonl("rows.jsonl", [row | {"site": row["site"] or 7} for row in RECORDS]))
+    kept = cli("predict model rows.jsonl --keep site,price --out-format jsonl").out.splitlines()
+    assert [json.loads(line)["prediction"] for line in kept] == cli("predict model rows.jsonl").numbers
 
 
 def test_other_json_is_named(refused):

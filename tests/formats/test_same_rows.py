@@ -131,6 +131,10 @@ VARIANTS = {
     "a folder": folder,
     "xz": xz,
     "a title": edited(lambda text: b"Clicks, March 2030\nExported by: ads\n\n" + text),
+    "a wide title": edited(lambda text: b"Exported by,ads,on,2030-01-01,for,you\n" + text),
+    "spaces, and quotes only late": edited(
+        lambda text: re.sub(rb"(site-\d)(?!(?s:.){900})", rb'"\1"', text.replace(b",", b", "))
+    ),
     "a title in a sheet": edited(lambda text: b"Clicks,,,\n,,,\n" + text),
     "excel's separator line": edited(lambda text: b"sep=;\r\n" + text.replace(b",", b";")),
     "decimal commas": edited(decimal_commas),
@@ -174,7 +178,10 @@ def test_text_is_cut_only_between_rows(tmp_path, monkeypatch, rows, chunk_bytes,
     monkeypatch.setattr("longtail.data.text._CHUNK_BYTES", chunk_bytes)
     columns = dict(zip(["label", "b"], zip(*rows, strict=True), strict=True))
     path = write_csv(tmp_path / "rows.csv", columns, lineterminator=newline, quoting=csv.QUOTE_ALL)
-    tables = [piece.chunk.table for piece in Files([path], Expected()).pieces(["label", "b"])]
+    tables = [
+        piece.chunk.table
+        for piece in Files([path], Expected(kinds={"label": "id", "b": "id"})).pieces(["label", "b"])
+    ]
     assert [
         tuple(cell.decode() for cell in row.values()) for table in tables for row in table.to_pylist()
     ] == rows

@@ -173,6 +173,9 @@ def test_weights_tags_and_namespaces_are_columns(cli):
     cli("train rows.vw --ignore leak")
     Path("new.vw").write_text("'first |same x |unseen y\n")
     header, row = cli("predict model new.vw --keep tag").out.split()
+    Path("upper.vw").write_text("\n".join(lines).replace("|leak", "|LEAK").replace("|noise", "|other"))
+    done = cli("evaluate leaky upper.vw --json")
+    assert done.json["auc"] == 1 and "no column for other" in done.err
     assert header == "tag,prediction" and float(row.removeprefix("first,")) == pytest.approx(0.9, abs=0.02)
 
 

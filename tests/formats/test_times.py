@@ -8,6 +8,7 @@ from helpers import model_contents, write_csv
 from hypothesis import given
 from hypothesis import strategies as st
 
+from longtail.data.keys import BadValue
 from longtail.data.schema import Time
 from longtail.data.times import part_of, read_times
 
@@ -32,12 +33,22 @@ FORMATS = [
     "%Y-%m-%d %H:%M:%S UTC",
     "%Y%m%dT%H%M%S",
     "%Y%m%d%H%M%S",
+    "%y-%m-%d %H:%M",
+    "%d/%m/%y %H:%M",
+    "%d%b%Y:%H:%M:%S",
+    "%Y-%m-%d %H:%M:%S +0000 UTC",
 ]
 SPELLINGS = {form: lambda time, form=form: time.strftime(form) for form in FORMATS} | {
     "another zone": lambda time: time.replace(tzinfo=dt.UTC).astimezone(EAST).isoformat(),
     "another zone, in words": lambda time: (
         f"{time.replace(tzinfo=dt.UTC).astimezone(EAST):%d %b %Y %H:%M %z}"
     ),
+    "javascript": lambda time: (
+        f"{time + dt.timedelta(hours=1):%a %b %d %Y %T} GMT+0100 (Central European Time)"
+    ),
+    "an offset from GMT": lambda time: f"{time - dt.timedelta(hours=5):%F %T} GMT-5",
+    "java": lambda time: f"{time + dt.timedelta(hours=1):%FT%T}+01:00[Europe/Paris]",
+    "compact, with an offset": lambda time: f"{time + dt.timedelta(minutes=330):%Y%m%dT%H%M%S}+05:30",
     "seconds": lambda time: int((time - EPOCH).total_seconds()),
     "milliseconds": lambda time: int((time - EPOCH).total_seconds()) * 1000 + 999,
     "nanoseconds": lambda time: int((time - EPOCH).total_seconds()) * 10**9,
@@ -54,7 +65,10 @@ def test_every_spelling_gives_the_model_of_timestamps(cli, spelling):
     assert cli("train rows.parquet --out typed --json").json["auc"] > 0.75
     cli("train", write_csv("rows.csv", rows_with(SPELLINGS[spelling])))
     assert model_contents("model") == model_contents("typed")
-    assert cli("predict typed rows.csv").out == cli("predict model rows.parquet").out
+    order = {"%d/%m": "day-first", "%-m/%": "month-first", "%y-%m": "year-first"}.get(
+        spelling[:5], "day-first"
+    )
+    assert cli(f"predict typed rows.csv --dates {order}").out == cli("predict model rows.parquet").out
 
 
 @given(
@@ -82,6 +96,21 @@ def test_dates_that_fit_either_order_are_not_guessed(cli, refused):
     assert model_contents("model") == model_contents("iso")
     assert cli("predict iso days.csv --dates day-first").out == cli("predict model days.csv").out
     assert "is month-first, unlike other dates" in refused("predict model months.csv")
+
+
+@pytest.mark.parametrize(
+    ("texts", "order", "doubt"),
+    [
+        (["13/02/2030", "01/02/2030"], None, "its day or its month"),
+        (["13.02.2030", "02.13.2030"], None, "is month-first"),
+        (["02.01.2030", "02.13.2030"], "day-first", "is month-first"),
+        (["1/13/30", "24-01-15"], None, "or its year first"),
+    ],
+)
+def test_no_date_is_read_by_its_neighbours(texts, order, doubt):
+    with pytest.raises(BadValue, match=doubt) as raised:
+        read_times("", pa.array(texts), Time(order))
+    assert raised.value.rows.tolist() == [1]
 
 
 @pytest.mark.parametrize(

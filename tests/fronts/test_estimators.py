@@ -1,5 +1,6 @@
 import copy
 import pickle
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -38,6 +39,7 @@ FORMS = {
     ),
     "pandas, reordered": lambda: X[["price", "site", "user"]].set_axis(range(1500, 0, -1)),
     "pandas, with the label": lambda: FRAME,
+    "pandas, with a saved index": lambda: X.assign(**{"Unnamed: 0": range(1500)}),
     "polars": lambda: pl.DataFrame(ROWS).drop("label"),
     "polars, categorical": lambda: pl.DataFrame(ROWS).drop("label").cast({"site": pl.Categorical}),
     "arrow": lambda: pa.table(ROWS).drop_columns("label"),
@@ -57,7 +59,10 @@ def test_any_frame_gives_the_command_line_s_model(cli, form):
     assert cli("predict saved rows.csv").numbers == expected
 
 
-@pytest.mark.parametrize("classes", [["no", "yes"], ["stay", "churn"], [False, True], [-1, 1], [2.0, 1.0]])
+@pytest.mark.parametrize(
+    "classes",
+    [["no", "yes"], ["stay", "churn"], [False, True], [-1, 1], [2.0, 1.0], ["9", "10"], [" a", " b"]],
+)
 def test_probabilities_are_in_the_order_of_classes(tmp_path, classes):
     labels = np.array(classes)[Y]
     fitted = lt.Classifier().fit(X, labels)
@@ -107,6 +112,40 @@ def test_parts_may_hold_one_class_and_come_with_or_without_weights():
         model.partial_fit(high, ["maybe"] * 100)
 
 
+def test_a_failed_part_changes_nothing(small_chunks):
+    model, many = lt.Classifier().fit(X, Y), pd.concat([FRAME] * 50, ignore_index=True)
+    before = model.predict_proba(X)
+    many.loc[74_999, "price"] = np.inf
+    with pytest.raises(lt.DataError, match="row 75000"):
+        model.partial_fit(many)
+    assert (model.predict_proba(X) == before).all()
+
+
+def test_other_types_are_keyed_as_pandas_writes_them(cli):
+    frame = pd.DataFrame(
+        {
+            "uuid": [uuid.UUID(int=user) for user in X.user],
+            "band": pd.cut(X.price, 4),
+            "month": pd.period_range("2030-01", periods=1500, freq="M")[X.user % 7],
+        }
+    )
+    frame.to_csv("rows.csv", index=False)
+    model = lt.Classifier(ignore="matrix").fit(frame.assign(matrix=list(np.ones((1500, 2, 2)))), Y)
+    expected = model.predict_proba("rows.csv")
+    assert (
+        model.score(frame, Y) > 0.7 and (model.predict_proba(frame.assign(extra=object())) == expected).all()
+    )
+    waits = pd.DataFrame({"wait": pd.to_timedelta(X.user, "s")})
+    model = lt.Classifier().fit(waits, Y)
+    assert (model.predict_proba(waits.astype("m8[ms]")) == model.predict_proba({"wait": X.user})).all()
+
+
+def test_numbered_columns_are_matched_by_number():
+    frame = X.set_axis(range(3), axis=1)
+    model = lt.Classifier().fit(frame, Y)
+    assert (model.predict_proba(frame[[2, 0, 1]]) == model.predict_proba(frame.to_numpy())).all()
+
+
 def test_sample_weights_and_validation_rows():
     same = pd.DataFrame({"same": ["x"] * 1500})
     fitted = lt.Classifier().fit(same, Y, sample_weight=1 + 8 * Y)
@@ -148,6 +187,8 @@ def test_a_regressor_learns_from_lists_times_and_dicts():
     ("call", "words"),
     [
         (lambda: lt.Classifier().fit(X, Y[1:]), "1,500 rows, and y has 1,499"),
+        (lambda: lt.Classifier().fit(X.assign(user=1e17), Y), "pass --numeric user"),
+        (lambda: lt.Classifier().fit(X, Y).predict({"user": 1}), "a value for each row"),
         (lambda: lt.Classifier().fit(X), "no column is named 'label'"),
         (lambda: lt.Classifier().fit(X, X.user), "Only binary"),
         (lambda: lt.Classifier().fit(X, X.site), "missing labels"),

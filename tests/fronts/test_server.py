@@ -1,4 +1,5 @@
 import base64
+import itertools
 import json
 import os
 import re
@@ -90,7 +91,36 @@ def test_lists_times_records_and_sparse_columns(cli):
     ]
     Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     cli("train rows.jsonl --sparse words")
-    assert predictions(client_for()[1], rows) == cli("predict model rows.jsonl").numbers
+    client = client_for()[1]
+    assert predictions(client, rows) == cli("predict model rows.jsonl").numbers
+    assert predictions(client, [rows[0] | {"ad": None}]) == predictions(
+        client, [rows[0] | {"ad": {"id": None}}]
+    )
+    odd = [
+        None,
+        7,
+        1.5,
+        "",
+        "x",
+        "a:b",
+        True,
+        [],
+        [1.5],
+        [[1]],
+        [None],
+        {},
+        {"a": "x"},
+        {"a": [1]},
+        {"b64": 5},
+        10**400,
+        "\ud800",
+    ]
+    for field, value in itertools.product(rows[0], odd):
+        for others in ([], rows[:2]):
+            response = client.post(
+                PREDICT, content=json.dumps({"instances": [*others, rows[0] | {field: value}]})
+            )
+            assert response.is_success or (response.status_code == 400 and field in response.json()["error"])
 
 
 def test_a_sole_input_needs_no_name(cli):

@@ -272,6 +272,7 @@ def predict(
     "--max-body", "Of a request, in bytes. Default: 16777216.", click.IntRange(1, 1 << 30), default=16 << 20
 )
 @number_option("--max-rows", "In a request. Default: 100000.", click.IntRange(1), default=100_000)
+@options.dates
 @options.function
 @options.spilling
 @options.threads
@@ -284,6 +285,7 @@ def serve(
     poll: float,
     max_body: int,
     max_rows: int,
+    dates: str | None,
     function: str | None,
     memory: str | None,
     spill_dir: Path | None,
@@ -301,7 +303,7 @@ def serve(
     if not name or "/" in name:
         raise LongtailError("--name must be a name without a slash.")
     with reporting(threads, bar=False) as reporter, contextlib.suppress(KeyboardInterrupt):
-        follower = serving.Follower(model, function, budget_of(memory, spill_dir), poll, reporter)
+        follower = serving.Follower(model, function, budget_of(memory, spill_dir), poll, reporter, dates)
         serving.serve(follower, serving.Options(name, token, max_body, max_rows), host, port, reporter)
 
 

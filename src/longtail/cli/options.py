@@ -84,7 +84,7 @@ lists = pair_option(
     "COLUMN=SEPARATOR",
     "Text that is a list, as in 'genres=|' or tags=space. Repeatable.",
 )
-dates = click.option("--dates", metavar="ORDER", help="Of 01/02/2024: day-first or month-first.")
+dates = click.option("--dates", metavar="ORDER", help="Of 01/02/30: day-first, month-first or year-first.")
 positive = list_option("--positive", "Label values of the positive class.")
 negative = list_option("--negative", "Label values of the negative class.")
 threads = number_option(

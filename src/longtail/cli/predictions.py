@@ -3,10 +3,11 @@
 import contextlib
 import functools
 import json
+import lzma
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ import pyarrow.csv as pcsv
 
 from longtail._arrow import to_arrow
 from longtail._files import replacing
+from longtail.data.inputs import suffixes_of
 from longtail.data.keys import as_text, whole
 from longtail.data.pipeline import parallel_map
 from longtail.errors import LongtailError
@@ -21,7 +23,14 @@ from longtail.training.reporter import Reporter
 from longtail.training.scoring import Predicted
 
 PREDICTION = "prediction"
-_FORMATS = {".parquet": "parquet", ".pq": "parquet", ".jsonl": "jsonl", ".ndjson": "jsonl", ".tsv": "tsv"}
+_FORMATS = {
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+    ".tsv": "tsv",
+}
 _FORMULA = r"^([\t\r]|\s*[-=+@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"  # Also the full-width signs.
 _NUMBER = r"^ *[-+]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)? *$"
 
@@ -33,12 +42,13 @@ def write_predictions(
     protected: Sequence[Path],
     reporter: Reporter,
 ) -> None:
-    form = form or _FORMATS.get(out.suffix.lower() if out else "", "csv")
+    form = form or _FORMATS.get(suffixes_of(out)[0] if out else "", "csv")
     with _output(out, protected) as file:
         if form == "parquet":
             _write_parquet(map(_as_table, predictions), file)
         elif form == "jsonl":
-            file.writelines(map(_as_json_lines, predictions))
+            for lines in map(_as_json_lines, predictions):
+                file.write(lines)
         else:
             escaped, spell = 0, functools.partial(_as_delimited, "\t" if form == "tsv" else ",")
             for text, count in parallel_map(spell, enumerate(predictions)):
@@ -75,8 +85,9 @@ def _as_delimited(delimiter: str, numbered: tuple[int, Predicted]) -> tuple[pa.B
 
 
 def _cells(column: pa.ChunkedArray) -> pa.Array:
-    if pa.types.is_nested(column.type):
-        return pa.array([None if each is None else _json(each) for each in _values(column)], pa.string())
+    if pa.types.is_nested(column.type) or isinstance(column.type, pa.JsonType):
+        texts = (each if each is None or isinstance(each, str) else _json(each) for each in _values(column))
+        return pa.array([each and each.encode(errors="replace") for each in texts], pa.string())
     return _strings(as_text(column))
 
 
@@ -108,10 +119,14 @@ def _write_parquet(tables: Iterator[pa.Table], file: BinaryIO) -> None:
         writer.write_table(first)
         for table in tables:
             for field, own in zip(first.schema, table.columns, strict=True):
-                if own.type == pa.string() != field.type and own.null_count < len(own):
+                if (
+                    own.type in (pa.string(), pa.json_())
+                    and own.type != field.type
+                    and own.null_count < len(own)
+                ):
                     raise LongtailError(
-                        f"--keep {field.name} holds {field.type} and then text, and a column of Parquet has "
-                        "one type. Write CSV or JSON Lines."
+                        f"--keep {field.name} holds {field.type} and then {own.type}, and a column of "
+                        "Parquet has one type. Write CSV or JSON Lines."
                     )
             try:
                 writer.write_table(table.cast(first.schema))
@@ -124,10 +139,14 @@ def _write_parquet(tables: Iterator[pa.Table], file: BinaryIO) -> None:
 def _as_json_lines(predicted: Predicted) -> bytes:
     table = _as_table(predicted)
     rows = zip(*map(_values, table.columns), strict=True)
-    return "".join(_json(dict(zip(table.column_names, row, strict=True))) + "\n" for row in rows).encode()
+    return "".join(_json(dict(zip(table.column_names, row, strict=True))) + "\n" for row in rows).encode(
+        errors="backslashreplace"
+    )
 
 
 def _values(column: pa.ChunkedArray) -> list[Any]:
+    if isinstance(column.type, pa.JsonType):
+        return [each and json.loads(each) for each in column.to_pylist()]
     if pa.types.is_floating(column.type):  # JSON has no NaN.
         return [each if each == each else None for each in column.to_pylist()]
     return _strings(as_text(column)).to_pylist() if pa.types.is_temporal(column.type) else column.to_pylist()
@@ -146,7 +165,15 @@ def _output(out: Path | None, protected: Sequence[Path]) -> Iterator[BinaryIO]:
     else:
         check_not_an_input("--out", out, protected)
         with replacing(out) as file:
-            yield file
+            if (codec := suffixes_of(out)[1]) is None:
+                yield file
+            else:
+                with (
+                    lzma.open(file, "wb")
+                    if codec == "xz"
+                    else pa.CompressedOutputStream(file, codec) as packed
+                ):
+                    yield cast(BinaryIO, packed)
 
 
 def check_not_an_input(option: str, out: Path, protected: Sequence[Path]) -> None:

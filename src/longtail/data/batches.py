@@ -16,6 +16,7 @@ from longtail.data.numbers import check_finite, numbers_from_keys, refuse_dresse
 from longtail.data.pieces import Piece
 from longtail.data.ragged import Ragged
 from longtail.data.schema import BOTH, ID, LIST, NUMBER, SPARSE, TIME_PARTS, Schema
+from longtail.data.source import WITH_COMMAS
 from longtail.data.sparse import read_sparse
 from longtail.data.times import DAY, part_of, read_times
 from longtail.kernels.text import MISSING_KEY
@@ -75,9 +76,14 @@ def regroup(batches: Iterable[Batch], rows: int, skip: int = 0) -> Iterator[list
         yield group
 
 
-def with_times(schema: Schema, table: pa.Table) -> pa.Table:
-    """Each column of times as days since 1970, and its parts as further columns."""
+def as_features(schema: Schema, table: pa.Table) -> pa.Table:
+    """With ids as they were written; times as days since 1970, and their parts as further columns."""
+    written = {name[1:] for name in table.column_names if name[:1] == WITH_COMMAS}
     for column in schema.columns:
+        if written and column.kind == ID and column.name in written:
+            table = table.set_column(
+                table.schema.get_field_index(column.name), column.name, table[WITH_COMMAS + column.name]
+            )
         if column.time:
             minutes = read_times(column.name, table[column.name], column.time)
             place = table.schema.get_field_index(column.name)
@@ -89,7 +95,7 @@ def with_times(schema: Schema, table: pa.Table) -> pa.Table:
 
 def encode_features(schema: Schema, table: pa.Table) -> Batch:
     """Any thread may run this. Labels are left at 0 and weights at 1."""
-    table = with_times(schema, table)
+    table = as_features(schema, table)
     both, plain = ([column.name for column in schema.of_kind(kind)] for kind in (BOTH, NUMBER))
     columns = schema.of_kind(BOTH, ID)
     keyed = Keyed(table.select([column.name for column in columns]))

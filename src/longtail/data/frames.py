@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from longtail._arrow import to_arrow
 from longtail.data.keys import BadValue
-from longtail.data.records import column_of, flattened
+from longtail.data.records import column_of, flattened, records_above
 from longtail.data.source import CATCH_ALL, LIST, SPARSE
 from longtail.errors import DataError
 
@@ -22,23 +22,36 @@ def has_names(rows: Any) -> bool:
     if _is_pandas(rows):
         return any(isinstance(name, str) for name in rows.columns)
     is_columns = isinstance(rows, Mapping) and not hasattr(rows, "tocsr")  # One of SciPy's is a dict.
-    return is_columns or hasattr(rows, "__arrow_c_stream__")
+    return is_columns or (hasattr(rows, "__arrow_c_stream__") and not hasattr(rows, "dtype"))
 
 
-def named_table(rows: Any, kind_of: KindOf) -> pa.Table:
+def named_table(rows: Any, kind_of: KindOf, is_used: Callable[[str], bool]) -> pa.Table:
+    """Columns that are not used are not converted, and come out empty."""
     if isinstance(rows, list | tuple):
         records = flattened(list(map(dict, rows)), kind_of)
+        names = list(dict.fromkeys(key for row in records for key in row))
+        above = {each for name in names for each in records_above(name)}
+        rows = {name: [row.get(name) for row in records] for name in names}
         rows = {
-            name: [row.get(name) for row in records]
-            for name in dict.fromkeys(key for row in records for key in row)
+            name: own
+            for name, own in rows.items()
+            if name not in above or any(each is not None for each in own)
         }
     if not (_is_pandas(rows) or isinstance(rows, Mapping)):
-        return pa.table(rows)
+        try:
+            return pa.table(rows)
+        except pa.ArrowException as error:
+            raise DataError(f"X is no table of types that Arrow knows: {error}") from None
     names, columns = [str(name) for name in rows], [values for _, values in rows.items()]
+    for name, own in zip(names, columns, strict=True):
+        if isinstance(own, str) or not hasattr(own, "__len__"):
+            raise DataError(f"X, column {name!r}: it must hold a value for each row. For one row, pass [X].")
     if len(lengths := set(map(len, columns))) > 1:
         raise DataError(f"X has columns of different lengths, from {min(lengths)} to {max(lengths)}.")
+    pairs = zip(names, columns, strict=True)
     return pa.table(
-        [array_of(name, own, kind_of(name)) for name, own in zip(names, columns, strict=True)], names=names
+        [array_of(name, own, kind_of(name)) if is_used(name) else pa.nulls(len(own)) for name, own in pairs],
+        names=names,
     )
 
 
@@ -65,6 +78,9 @@ def array_of(name: str, values: Any, kind: str = "") -> pa.Array | pa.ChunkedArr
         return values
     if hasattr(values, "sparse"):
         values = values.sparse.to_dense()
+    kinds = getattr(getattr(values, "dtype", None), "categories", values)
+    if str(getattr(kinds, "dtype", "")).startswith(("interval", "period")):  # As pandas would write them.
+        values = values.astype(str).where(values.notna())
     is_objects = getattr(values, "dtype", object) in (object, np.dtype(object))
     if not is_objects or kind != SPARSE:
         try:

@@ -25,6 +25,12 @@ def is_pipe(path: Path) -> bool:
     return path == STANDARD_INPUT or (path.exists() and not path.is_dir() and not path.is_file())
 
 
+def suffixes_of(path: Path) -> tuple[str, str | None]:
+    """The one that says the format, and the compression that a last one says."""
+    codec = _SUFFIXES.get(path.suffix.lower())
+    return (path.with_suffix("") if codec else path).suffix.lower(), codec
+
+
 class Input:
     """A pipe's start can be read many times, and the whole of it once."""
 
@@ -37,13 +43,12 @@ class Input:
         if is_pipe(path):
             self._pipe = sys.stdin.buffer if path == STANDARD_INPUT else path.open("rb")
         self.size = 0 if self._pipe else path.stat().st_size
-        suffix = path.suffix.lower()
-        self.suffix = path.with_suffix("").suffix.lower() if suffix in _SUFFIXES else suffix
-        self.compression = None
+        self.suffix, named = suffixes_of(path)
+        self.compression: str | None = None
         if not (start := self.start(8)):
             raise DataError(f"{self.name}: the file is empty.")
         signed = (codec for signature, codec in _SIGNATURES.items() if start.startswith(signature))
-        self.compression = _SUFFIXES.get(suffix) or next(signed, None)
+        self.compression = named or next(signed, None)
 
     @property
     def is_pipe(self) -> bool:

@@ -67,6 +67,10 @@ def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     kind = column.type
     if kind == pa.binary():
         return column
+    if isinstance(kind, pa.UuidType):
+        return pa.array([each and str(each) for each in column.to_pylist()], pa.binary())
+    if isinstance(kind, pa.BaseExtensionType):
+        return as_text(column.storage)
     if pa.types.is_timestamp(kind):
         import pyarrow.compute as pc
 

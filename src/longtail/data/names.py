@@ -1,6 +1,7 @@
 """Matching column names, which people spell in any case and with stray spaces."""
 
 import difflib
+import re
 from collections.abc import Sequence
 
 from longtail.errors import DataError
@@ -8,6 +9,11 @@ from longtail.errors import DataError
 
 def folded(name: str) -> str:
     return " ".join(name.split()).casefold()
+
+
+def is_index(name: str) -> bool:
+    """What pandas calls an index that it stored, or read back. Like an unnamed column, it is no feature."""
+    return re.fullmatch(r"Unnamed: \d+(\.\d+)*|__index_level_\d+__", name) is not None
 
 
 class Names:

@@ -1,7 +1,9 @@
 """Rows of named Python values, as JSON gives them, to columns."""
 
 import base64
+import contextlib
 import itertools
+import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,6 +17,7 @@ from longtail.data.names import Names, folded
 from longtail.data.numbers import NUMBER_TEXT
 from longtail.data.source import KEPT, LIST, NUMBER, SPARSE, Expected, Source
 
+_DEEPEST = 32
 _SEQUENCES = (list, tuple, np.ndarray)
 _PLAIN = {str, bytes, type(None)}
 _TEXTS, _PAIRS = pa.list_(pa.binary()), pa.map_(pa.binary(), pa.float64())
@@ -62,14 +65,24 @@ class Records(Source):
 def flattened(rows: list[dict[str, Any]], kind_of: Callable[[str], str]) -> list[dict[str, Any]]:
     """A record's fields become columns, as in ``user.age``."""
 
-    def items(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    def items(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
         for name, value in record.items():
-            if type(value) is dict and list(value) != ["b64"] and kind_of(prefix + name) != SPARSE:
-                yield from items(value, f"{prefix}{name}.")
-            else:
+            if (
+                type(value) is not dict
+                or list(value) == ["b64"]
+                or depth > _DEEPEST
+                or kind_of(prefix + name) == SPARSE
+            ):
                 yield prefix + name, value
+            else:
+                yield from items(value, f"{prefix}{name}.", depth + 1) if value else [(prefix + name, None)]
 
-    return [dict(items(row, "")) if dict in map(type, row.values()) else row for row in rows]
+    return [dict(items(row, "", 1)) if dict in map(type, row.values()) else row for row in rows]
+
+
+def records_above(name: str) -> Iterator[str]:
+    """``a`` and ``a.b`` for ``a.b.c``. Where one of them is null, that field is missing."""
+    return (name[:end] for end, letter in enumerate(name) if letter == ".")
 
 
 def respelled(rows: list[dict[str, Any]], names: Iterable[str]) -> list[dict[str, Any]]:
@@ -79,13 +92,7 @@ def respelled(rows: list[dict[str, Any]], names: Iterable[str]) -> list[dict[str
     changes = {key: known[folded(key)] for key in others if folded(key) in known}
     if not changes:
         return rows
-    return [
-        {changes.get(key, key): value for key, value in row.items()} | _exact(row, changes) for row in rows
-    ]
-
-
-def _exact(row: dict[str, Any], changes: dict[str, str]) -> dict[str, Any]:
-    return {name: row[name] for name in changes.values() if name in row}
+    return [{key if changes.get(key, key) in row else changes[key]: row[key] for key in row} for row in rows]
 
 
 def columns_of(
@@ -110,10 +117,7 @@ def column_of(name: str, values: Sequence[Any], kind: str, faults: list[BadValue
     """Single values become the text that a CSV file would hold. Unfit ones are added to ``faults``."""
     types = set(map(type, values))
     if kind == KEPT:
-        try:
-            return pa.array(values)
-        except (pa.ArrowException, OverflowError, UnicodeError):
-            return pa.array([None if each is None else str(each).encode(errors="replace") for each in values])
+        return _as_written(values, types - {type(None)})
     convert, form = _text, pa.binary()
     if kind in (LIST, SPARSE) and not types <= _PLAIN:
         convert, form = (_texts, _TEXTS) if kind == LIST else (_pairs, _PAIRS)
@@ -129,13 +133,23 @@ def column_of(name: str, values: Sequence[Any], kind: str, faults: list[BadValue
         return _sifted(name, values, convert, form, faults)
 
 
+def _as_written(values: Sequence[Any], types: set[type]) -> pa.Array:
+    """Values of one plain type keep it, and others are kept as JSON."""
+    if len(types) <= 1 and types <= {str, int, float, bool}:
+        for kind in (None, pa.uint64()):
+            with contextlib.suppress(pa.ArrowException, OverflowError, UnicodeError):
+                return pa.array(values, kind)
+    return pa.array([None if each is None else json.dumps(each) for each in values], pa.json_())
+
+
 def _sifted(name: str, values: Sequence[Any], convert: Any, form: Any, faults: list[BadValue]) -> pa.Array:
     converted, causes = [], {}
     for row, value in enumerate(values):
         try:
-            converted.append(pa.scalar(convert(value), form))
+            pa.scalar(own := convert(value), form)
+            converted.append(own)
         except (ValueError, TypeError, OverflowError) as error:
-            converted.append(pa.scalar(None, form))
+            converted.append(None)
             causes[row] = "the text is not valid Unicode" if isinstance(error, UnicodeError) else str(error)
     if causes:
         faults.append(BadValue(name, np.array(list(causes)), next(iter(causes.values()))))

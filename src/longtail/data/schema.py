@@ -10,7 +10,7 @@ import numpy as np
 
 from longtail.data.labels import Classes
 from longtail.data.names import folded
-from longtail.data.source import BOTH, CATCH_ALL, ID, LIST, NUMBER, SPARSE, Dialect, Expected
+from longtail.data.source import BOTH, CATCH_ALL, ID, LIST, NUMBER, SPARSE, TIME, Dialect, Expected
 
 __all__ = [
     "BOTH",
@@ -26,7 +26,6 @@ __all__ = [
     "Time",
 ]
 
-TIME = "time"  # Only until it is inferred: then it is a NUMBER of days, and an ID for each of its parts.
 TIME_PARTS = ("hour", "weekday", "day", "month")
 
 
@@ -88,6 +87,7 @@ class Schema:
     label_mean: float = 0.0
     label_std: float = 1.0
     weight_mean: float = 1.0
+    decimal: str | None = None  # The training file's mark, if it showed one.
 
     def of_kind(self, *kinds: str) -> list[Column]:
         """The columns of the first kind, then those of the next. Batches hold columns in this order."""
@@ -146,7 +146,9 @@ class Schema:
         classes = (*self.classes.positive, *self.classes.negative) if self.classes else ()
         kinds = dict.fromkeys(map(folded, more), "")
         kinds |= {folded(name): kind for name, kind in self.kinds.items() if not self.may_lack(name)}
-        return Expected(self.label, tuple(self.names), self.has_header, classes, dialect, kinds, is_new=False)
+        return Expected(
+            self.label, tuple(self.names), self.has_header, classes, dialect, kinds, False, self.decimal
+        )
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

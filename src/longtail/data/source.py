@@ -12,9 +12,11 @@ from longtail.data.names import Names, folded
 from longtail.errors import LongtailError
 
 ID, NUMBER, BOTH, LIST, SPARSE = "id", "number", "number+id", "list", "sparse"
+TIME = "time"  # In a model it is a NUMBER of days, and an ID for each of its parts.
 FORMATS = ("csv", "parquet", "arrow", "jsonl", "libsvm", "libffm", "vw", "tfrecord")
 HELD = {LIST: "lists of ids", SPARSE: "names with values"}
 KEPT = "\0"  # Before a column's name, asks for its values as they are written.
+WITH_COMMAS = "\1"  # Before the name of an extra column, with what another held before its commas were read.
 CATCH_ALL = "features"  # The sparse column for what has no namespace or field, or a rare one.
 
 
@@ -66,6 +68,7 @@ class Expected(NamedTuple):
     dialect: Dialect = Dialect()
     kinds: Mapping[str, str] = {}  # By folded name: the columns that must be there, and any kind they have.
     is_new: bool = True  # Whether the columns are to make a new model.
+    decimal: str | None = None  # The mark in the file that the model was trained on.
 
     def kind_of(self, name: str) -> str:
         return KEPT if name.startswith(KEPT) else self.kinds.get(folded(name), "")
@@ -91,6 +94,7 @@ class Source:
     nested: Mapping[str, str] = {}  # The kind of each column that the format stores as lists or as maps.
     has_header = True
     first_line = 0  # The line of the first row, counted from 1, or 0 in a format without lines.
+    decimal: str | None = None  # The mark that its first rows show.
     weight: str | None = None  # A column that the format itself means as the row's weight,
     tag: str | None = None  # and one that it means as no feature.
 

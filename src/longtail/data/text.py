@@ -39,6 +39,10 @@ def head_of(source: Input) -> bytes:
     return head
 
 
+def is_cut(head: bytes) -> bool:
+    return len(head) == HEAD_BYTES
+
+
 def jobs_for(
     source: Input,
     parse: Callable[[Lines], Chunk],

@@ -1,8 +1,6 @@
 """Reading dates and times, as minutes since 1970. One with a zone is moved to UTC."""
 
 import contextlib
-import datetime
-import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -11,57 +9,42 @@ import numpy as np
 import pyarrow as pa
 
 from longtail._arrow import to_arrow, to_mask, to_numpy
-from longtail.data.keys import BadValue, all_shown, as_text, column_keys, floats, shown, whole
+from longtail.data.dates import count_dates, order_among, read_dates
+from longtail.data.keys import BadValue, all_shown, as_text, column_keys, shown, whole
 from longtail.data.numbers import MISSING_TEXT, NUMBER_TEXT, is_numeric, read_numbers
 from longtail.data.schema import Time
 from longtail.kernels.text import MISSING
 
 DAY = 24 * 60
-DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
-_EPOCH = datetime.datetime(1970, 1, 1)
+UNITS = ("s", "ms", "us", "ns")
 _FIRST_YEAR, _LAST_YEAR = 1973, 2099  # Of times that are written as numbers.
-_MONTH = r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}(?![a-z])"
-_EITHER_ORDER = re.compile(r"([A-Za-z]+,? )?(\d\d?)([/.-]) ?(\d\d?)\3 ?(\d{4}|\d\d)(?![\d./])")
-_IN_DIGITS = r"\d\d?[-/.] ?\d\d?[-/.] ?\d{4}|\d\d?/\d\d?/\d\d|\d\d([-.]\d\d){2}"  # But not version 1.2.10.
-# What dateutil may see. It would also make a date of "may" or "12".
-_SPELLINGS = re.compile(
-    rf"(?i)(\d{{4}}[-/.]\d\d?[-/.]\d\d?|([a-z]+,? )?({_IN_DIGITS}))([ T,].*)?|\d{{8}}T\d{{4}}.*"
-    rf"|\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)?|(?=.*\d\D+\d|.*\d{{4}}).*{_MONTH}.*"
-)
-_CLOCK = r"^(?P<before>.*?\d:)(?P<minute>[0-5]\d)(?::\d\d(?:[.,]\d+)?)?(?P<after>.*)$"
-_LOGGED = r"(/\d{4}):", r"\1 "  # Web servers write 31/Jan/2030:12:00:00.
 _SAYS_TIME = re.compile(r"(?i)(?<![a-z])(ts|dt|day|hour|time|date)(?![a-z])|time_?stamp|(time|date|_at)$")
-_SAYS_DATE = re.compile(
-    r"(?i)^(day|dt|datetime|timestamp)$|date$|_at$"
-)  # A time of 45,000 may be a duration.
+_SAYS_DATE = re.compile(r"(?i)^(day|dt|datetime|timestamp)$|date$|_at$")  # A "time" may be a duration.
 _LEAST_SHARE = 0.9  # Of a column's values that must be times.
-_TRIED_FIRST, _LONGEST = 256, 64
+_TRIED_FIRST = 256
 
 
 def infer_time(name: str, values: pa.Array, is_declared: bool) -> Time | None:
     """Numbers are taken for times only if the column's name says so too."""
     if _is_typed(values.type):
         return Time()
-    present, first = np.flatnonzero(column_keys(values)[1][0] != MISSING), []
-    if len(present) and not is_numeric(values.type):
-        first = all_shown(values.slice(present[0], _TRIED_FIRST))
-        first = [re.sub(*_LOGGED, text) for text in first if text and not MISSING_TEXT.match(text)]
+    first = []
+    if not is_numeric(values.type):
+        start = int((column_keys(values)[1][0] != MISSING).argmax())
+        first = [
+            text
+            for text in all_shown(values.slice(start, _TRIED_FIRST))
+            if text and not MISSING_TEXT.match(text)
+        ]
     texts = [text for text in first if not NUMBER_TEXT.match(text)]
     if not texts and (is_declared or _SAYS_TIME.search(name)):
         numbers = read_numbers(values)[0]
         form = _form_of(numbers[numbers > 0], _LEAST_SHARE if is_declared else 1)
         is_likely = form is not None and (form != "spreadsheet" or _SAYS_DATE.search(name))
         return Time(form=form) if is_declared or is_likely else None
-    if not (is_declared or any(map(_SPELLINGS.fullmatch, [text[:_LONGEST] for text in texts[:32]]))):
-        return None
-    fitting = sum(
-        any(_minutes(text, order) is not None for order in (DAY_FIRST, MONTH_FIRST)) for text in texts
-    )
-    if not is_declared and fitting < _LEAST_SHARE * len(first):
-        return None
-    import pyarrow.compute as pc  # Slow to load.
-
-    return Time(order=_order_shown(all_shown(pc.unique(pc.binary_slice(as_text(values), 0, 24)))))
+    if is_declared or (texts and count_dates(texts) >= _LEAST_SHARE * len(first)):
+        return Time(order=order_among(as_text(values)))
+    return None
 
 
 def read_times(name: str, column: Any, time: Time) -> np.ndarray:
@@ -78,12 +61,12 @@ def read_times(name: str, column: Any, time: Time) -> np.ndarray:
                 return _from_typed(texts.view(pa.string()).cast(pa.timestamp("ns", zone)))
     numbers, others = read_numbers(values)
     minutes, is_number = np.full(len(values), np.nan), numbers > 0
-    if is_number.any():
-        form = _form_of(numbers[is_number], 0.5, time.form) or "seconds"
-        minutes[is_number] = _FORMS[form](numbers[is_number])
+    for form in [time.form, *_FORMS] if time.form else _FORMS:
+        if len(left := np.flatnonzero(is_number & np.isnan(minutes))):
+            minutes[left] = _FORMS[form](numbers[left])
     if len(others):
         try:
-            minutes[others] = _from_spelled(values.take(to_arrow(others)), time.order)
+            minutes[others] = read_dates(values.take(to_arrow(others)), time.order)
         except BadValue as fault:
             raise fault.moved(name, others[fault.rows]) from None
     is_number[others] = True
@@ -103,12 +86,8 @@ def part_of(minutes: np.ndarray, part: str) -> pa.Array:
         found = known % DAY // 60 if part == "hour" else (days + 3) % 7 + 1
     else:
         months = days.astype("datetime64[D]").astype("datetime64[M]")
-        found = (
-            months.view(np.int64) % 12
-            if part == "month"
-            else days - months.astype("datetime64[D]").view(np.int64)
-        )
-        found = found + 1
+        starts = months.astype("datetime64[D]").view(np.int64)
+        found = 1 + (months.view(np.int64) % 12 if part == "month" else days - starts)
     return to_arrow(np.where(np.isnan(minutes), np.nan, found))
 
 
@@ -120,56 +99,8 @@ def _from_typed(values: pa.Array) -> np.ndarray:
     kind = values.type
     counts = to_numpy(values, np.int64 if kind.bit_width == 64 else np.int32).astype(np.int64)
     unit = getattr(kind, "unit", "ms" if kind.bit_width == 64 else None)
-    minutes = counts * DAY if unit is None else counts // (60 * 1000 ** ("s", "ms", "us", "ns").index(unit))
+    minutes = counts * DAY if unit is None else counts // (60 * 1000 ** UNITS.index(unit))
     return np.where(to_mask(values.is_null()), np.nan, minutes)
-
-
-def _from_spelled(texts: pa.Array, order: str | None) -> np.ndarray:
-    """Without their minutes and seconds, few of them differ, and dateutil can take its time."""
-    import pyarrow.compute as pc
-
-    texts = pc.replace_substring_regex(texts, *_LOGGED)
-    before, minute, after = pc.extract_regex(texts, _CLOCK).flatten()
-    hours = pc.coalesce(pc.binary_join_element_wise(before, after, b"00"), texts).dictionary_encode()
-    spelled = all_shown(hours.dictionary)
-    places, found = to_numpy(hours.indices, np.int32), _order_shown(spelled)
-    for i, text in enumerate(spelled):
-        parts, own = _EITHER_ORDER.match(text), _order_shown([text])
-        is_unclear = parts and not (order or found) and int(parts[2]) != int(parts[4])
-        if is_unclear or (parts and parts[3] != "." and own not in (None, order or found)):
-            row = int((places == i).argmax())
-            doubt = f"is {own}, unlike other dates" if own else "may have its day or its month first"
-            raise BadValue(
-                "", row, f"{shown(texts, row)!r} {doubt}. Pass --dates {DAY_FIRST} or {MONTH_FIRST}"
-            )
-    minutes = np.array([_minutes(text, order or found) for text in spelled], np.float64)
-    return minutes[places] + np.nan_to_num(floats(minute.view(pa.string())))
-
-
-def _order_shown(texts: list[str]) -> str | None:
-    """That of the first date with a day above 12. Failing one, points mean that the day is first."""
-    order = None
-    for parts in filter(None, map(_EITHER_ORDER.match, texts)):
-        if (int(parts[2]) > 12) != (int(parts[4]) > 12):
-            return DAY_FIRST if int(parts[2]) > 12 else MONTH_FIRST
-        order = DAY_FIRST if parts[3] == "." else order
-    return order
-
-
-@functools.lru_cache(1 << 17)
-def _minutes(text: str, order: str | None) -> float | None:
-    if len(text) > _LONGEST or not _SPELLINGS.fullmatch(text):
-        return None
-    from dateutil import parser
-
-    day_first = order == DAY_FIRST and bool(_EITHER_ORDER.match(text))
-    try:  # A zone's name without an offset is left out, as it may stand for several.
-        time = parser.parse(text, default=_EPOCH, dayfirst=day_first, tzinfos=lambda _, offset: offset or 0)
-        return (
-            time.replace(tzinfo=None) - _EPOCH - (time.utcoffset() or datetime.timedelta())
-        ).total_seconds() // 60
-    except (ValueError, OverflowError):
-        return None
 
 
 def _counted(per_minute: float, zero: int = 0) -> Callable[[np.ndarray], np.ndarray]:
@@ -209,7 +140,6 @@ _FORMS = {
 }
 
 
-def _form_of(numbers: np.ndarray, least_share: float, likeliest: str | None = None) -> str | None:
-    forms = [likeliest, *_FORMS] if likeliest else _FORMS
-    fitting = (form for form in forms if np.isfinite(_FORMS[form](numbers)).mean() >= least_share)
+def _form_of(numbers: np.ndarray, least_share: float) -> str | None:
+    fitting = (form for form, read in _FORMS.items() if np.isfinite(read(numbers)).mean() >= least_share)
     return next(fitting, None) if len(numbers) else None

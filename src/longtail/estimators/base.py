@@ -112,10 +112,8 @@ class Estimator(Parameters):
     def _fit(
         self, X: Any, y: Any, weights: Any, *, valid: Any = None, is_part: bool = False, **more: Any
     ) -> Self:
-        trained, dialect = (
-            getattr(self, "trained_", None) if is_part else None,
-            dialect_of(self.reading, self.skip_bad_rows),
-        )
+        trained = getattr(self, "trained_", None) if is_part else None
+        dialect = dialect_of(self.reading, self.skip_bad_rows)
         settings = settings_of(self.get_params() | {"task": self._task})
         if trained:
             if any(table.is_read_only for table in trained.model.tables.values()):
@@ -126,13 +124,11 @@ class Estimator(Parameters):
         schema = trained.model.schema if trained else None
         expected = schema.expected(dialect) if schema else structure.expected(settings, dialect)
         given, width, labels = self._labelled(X, y, weights, settings, schema, expected)
-        fitted = self._classes(labels, settings, trained, **more)
+        classes = self._classes(labels, settings, trained, **more)
         files = Files(given, expected if schema else structure.expected(settings, dialect))
         if valid is not None:
             rows, targets = valid if isinstance(valid, tuple) else (valid, None)
-            valid = self._labelled(rows, targets, None, copy.copy(settings), schema, expected, is_valid=True)[
-                0
-            ]
+            valid, _, _ = self._labelled(rows, targets, None, copy.copy(settings), schema, expected, "valid")
         embeddings = [[column, os.fspath(folder)] for column, folder in (self.embeddings or {}).items()]
         job = Job(
             files, settings, valid or (), dialect, budget_of(self.memory, self.spill_dir), embeddings, is_part
@@ -142,8 +138,9 @@ class Estimator(Parameters):
         if not trained:
             for name in _FITTED:
                 self.__dict__.pop(name, None)
+            result.classes = classes
             self._adopt(result, X, width)
-        self.__dict__.update(fitted, metrics_=result.last_run)
+        self.metrics_ = result.last_run
         return self
 
     def _labelled(
@@ -154,8 +151,7 @@ class Estimator(Parameters):
         settings: Settings,
         schema: Schema | None,
         expected: Expected,
-        *,
-        is_valid: bool = False,
+        title: str = "X",
     ) -> tuple[Given, int | None, np.ndarray | None]:
         """The input, its width and ``y``. Notes in ``settings`` the label's and the weight's columns."""
         if isinstance(y, str):
@@ -179,14 +175,15 @@ class Estimator(Parameters):
             )
             settings.weight = name or free_name(table, None, "sample_weight", weights)
             table = with_column(table, settings.weight, weights)
-        return [Named("valid" if is_valid else "X", table)], width, labels
+        return [Named(title, table)], width, labels
 
     def _table(self, X: Any, expected: Expected, schema: Schema | None) -> tuple[Any, int]:
         is_matrix = schema is not None and schema.kinds == {CATCH_ALL: SPARSE}
         if is_matrix and not has_names(X) and not scipy.sparse.issparse(X):
             X = scipy.sparse.csr_array(np.asarray(X, np.float64))
-        known = [name for name in schema.names if name not in schema.targets] if schema else None
-        table, width = table_of(X, expected.kind_of, known, type(self).__name__)
+        known = _features_of(schema) if schema else None
+        ignored = (self.trained_.settings if schema else settings_of({"ignore": self.ignore})).ignore
+        table, width = table_of(X, expected, ignored or (), known, type(self).__name__)
         if schema and scipy.sparse.issparse(X):
             if not is_matrix:
                 return self._table(X.toarray(), expected, schema)
@@ -195,15 +192,13 @@ class Estimator(Parameters):
                 raise DataError(f"X has {counts} features as input.")
         return table, width
 
-    def _classes(
-        self, labels: np.ndarray | None, settings: Settings, trained: Trained | None
-    ) -> dict[str, Any]:
-        """Check the labels, and return the fitted attributes that they give."""
-        return {}
+    def _classes(self, labels: np.ndarray | None, settings: Settings, trained: Trained | None) -> list[Any]:
+        """Check the labels, and return a new model's classes, if they say what those are."""
+        return []
 
     def _adopt(self, trained: Trained, X: Any = None, width: int | None = None) -> None:
         self.trained_, self.metrics_, schema = trained, trained.last_run, trained.model.schema
-        names = [name for name in schema.names if name not in schema.targets]
+        names = _features_of(schema)
         if width is None or has_names(X):
             self.feature_names_in_ = np.array(names, object)
         if width is not None or schema.kinds != {CATCH_ALL: SPARSE}:
@@ -230,6 +225,10 @@ class Estimator(Parameters):
             yield
         finally:
             set_num_threads(earlier)
+
+
+def _features_of(schema: Schema) -> list[str]:
+    return [name for name in schema.names if name and name not in schema.targets]
 
 
 @contextlib.contextmanager

@@ -50,10 +50,10 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _classes(
         self, labels: np.ndarray | None, settings: Settings, trained: Trained | None, classes: Any = None
-    ) -> dict[str, Any]:
+    ) -> list[Any]:
         values = labels if classes is None else np.asarray(classes)
         if trained or values is None or (settings.positive and settings.negative):
-            return {}
+            return []
         try:
             if values.dtype == object:  # Sorting fails on a mix, where NumPy would make "nan" of a NaN.
                 values = np.array(sorted(set(values.tolist())))
@@ -67,7 +67,7 @@ class Classifier(ClassifierMixin, Estimator):
         if classes is not None and not (settings.positive or settings.negative):
             (sides := Classes()).complete(pa.array(list(map(str, found))))
             settings.positive, settings.negative = sides.positive, sides.negative
-        return {"classes_": found}
+        return found.tolist() if found.dtype.kind in "biufU" else []
 
     def _adopt(self, trained: Trained, X: Any = None, width: int | None = None) -> None:
         super()._adopt(trained, X, width)
@@ -80,3 +80,4 @@ class Classifier(ClassifierMixin, Estimator):
         )
         with contextlib.suppress(ValueError):
             self.classes_ = np.sort(list(map(int, keys)))
+        self.classes_ = np.array(trained.classes) if trained.classes else self.classes_

@@ -10,9 +10,11 @@ import pyarrow as pa
 import scipy.sparse
 from sklearn.utils import check_array, column_or_1d
 
-from longtail.data.frames import KindOf, array_of, has_names, named_table, sparse_table
+from longtail.data.frames import array_of, has_names, named_table, sparse_table
 from longtail.data.keys import as_text, column_keys
-from longtail.data.names import Names
+from longtail.data.names import Names, folded
+from longtail.data.records import records_above
+from longtail.data.source import Expected
 from longtail.errors import DataError
 
 
@@ -24,14 +26,24 @@ def paths_in(rows: Any) -> list[Path] | None:
     return list(map(Path, rows)) if is_paths else None
 
 
-def table_of(rows: Any, kind_of: KindOf, known: Sequence[str] | None, owner: str) -> tuple[pa.Table, int]:
+def table_of(
+    rows: Any, expected: Expected, ignored: Sequence[str], known: Sequence[str] | None, owner: str
+) -> tuple[pa.Table, int]:
     """The rows, and their width. Columns without names take the ``known`` ones, or c0, c1, ..."""
+    named = {part for name in expected.columns for part in (name, *records_above(name))}
+    needed, unused = set(map(folded, named)), set(map(folded, ignored))
+
+    def is_used(name: str) -> bool:
+        return folded(name) not in unused and (expected.is_new or folded(name) in needed)
+
     if has_names(rows):
-        table = named_table(rows, kind_of)
+        table = named_table(rows, expected.kind_of, is_used)
         return table, table.num_columns
     if scipy.sparse.issparse(rows):
         matrix = check_array(rows, accept_sparse="csr", dtype=None, ensure_all_finite=False)
         return sparse_table(matrix), matrix.shape[1]
+    if hasattr(rows, "columns") and set(rows.columns) == set(range(rows.shape[1])):  # Numbers are names too.
+        rows = rows.sort_index(axis=1)
     is_objects = isinstance(rows, list | tuple) or hasattr(rows, "iloc")  # NumPy would round large ids.
     matrix = check_array(np.array(rows, object) if is_objects else rows, dtype=None, ensure_all_finite=False)
     names = known or [f"c{i}" for i in range(matrix.shape[1])]
@@ -39,7 +51,7 @@ def table_of(rows: Any, kind_of: KindOf, known: Sequence[str] | None, owner: str
         raise DataError(
             f"X has {matrix.shape[1]} features, but {owner} is expecting {len(names)} features as input."
         )
-    return named_table(dict(zip(names, matrix.T, strict=True)), kind_of), len(names)
+    return named_table(dict(zip(names, matrix.T, strict=True)), expected.kind_of, is_used), len(names)
 
 
 def vector_of(values: Any, name: str, rows: int | None = None) -> np.ndarray:

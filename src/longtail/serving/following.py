@@ -18,6 +18,8 @@ from longtail.serving.requests import example_row
 from longtail.table.budget import Budget
 from longtail.training.reporter import Reporter
 from longtail.training.scoring import scored
+from longtail.training.settings import Settings
+from longtail.training.structure import add_spellings
 from longtail.training.trained import Trained, require_published
 
 
@@ -29,10 +31,17 @@ class Version(NamedTuple):
 
 class Follower:
     def __init__(
-        self, folder: Path, function: str | None, budget: Budget | None, seconds: float, reporter: Reporter
+        self,
+        folder: Path,
+        function: str | None,
+        budget: Budget | None,
+        seconds: float,
+        reporter: Reporter,
+        dates: str | None = None,
     ) -> None:
         self._folder, self._function, self._budget = folder, function, budget
         self._seconds, self._reporter, self._gate = seconds, reporter, Gate()
+        self._spellings = Settings(dates=dates)
         self.reloads = self.failures = 0
         self.problem = ""  # Why the folder's newest version is not the one in use.
         require_published(folder)
@@ -107,7 +116,9 @@ class Follower:
 
     def _version(self, state: checkpoint.State, after: int) -> Version:
         published = (self._tried[0] or (0,))[0] // 10**6
-        return Version(max(published, after + 1), Trained.from_state(state, self._function).model, state)
+        model = Trained.from_state(state, self._function).model
+        add_spellings(model.schema, self._spellings)
+        return Version(max(published, after + 1), model, state)
 
     def _marks(self) -> list[tuple[int, ...] | None]:
         """What changes with the manifest, and then with each other file."""

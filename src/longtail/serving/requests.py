@@ -10,7 +10,7 @@ import pyarrow as pa
 from longtail.data.files import MOST_COLUMNS
 from longtail.data.keys import BadValue
 from longtail.data.names import folded
-from longtail.data.records import columns_of, flattened, respelled
+from longtail.data.records import columns_of, flattened, records_above, respelled
 from longtail.data.schema import BOTH, ID, LIST, NUMBER, SPARSE, TIME, Schema
 
 MOST_VALUES = 4_000_000  # Rows times the model's columns.
@@ -113,7 +113,13 @@ def _by_row(query: Query, kinds: dict[str, str]) -> Mapping[str, Sequence[Any]]:
     present = set().union(*rows)
     if len(present) > 10 * MOST_COLUMNS:
         raise Refusal(413, f"The rows have {len(present):,} fields, and the limit is {10 * MOST_COLUMNS:,}.")
-    return {name: [row.get(name) for row in rows] for name in kinds if name in present}
+    return {
+        name: [row.get(name) for row in rows] for name in kinds if name in present or _is_in_null(name, rows)
+    }
+
+
+def _is_in_null(name: str, rows: list[dict[str, Any]]) -> bool:
+    return any(row.get(above, ...) is None for above in records_above(name) for row in rows)
 
 
 def _check_rows(rows: int, columns: int, most_rows: int) -> None:

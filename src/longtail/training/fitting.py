@@ -1,6 +1,8 @@
 """Fitting a new or a trained model to some input, wherever the result is to be kept."""
 
+import collections
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -46,8 +48,12 @@ def fit(
     schema = trained.model.schema if trained else structure.outline(settings, files)
     may_shuffle = progress.plan is not None if progress else settings.epochs != 1 and not job.is_part
     epochs = 1 if job.is_part else settings.epochs or 1
-    if epochs > 1:
+    if epochs > 1 or job.is_part:
         files.keep_pipes()
+    if (
+        trained and job.is_part
+    ):  # No checkpoint stands behind this model, so a late bad row must not change it.
+        collections.deque(read_batches(copy.deepcopy(schema), files, Reporter()), maxlen=0)
     with contextlib.closing(Intake(files, schema, may_shuffle)) as data:
         batches = data.start(reporter, None if trained else settings)
         trained = trained or Trained(new_model(schema, settings, job.budget), settings)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from longtail.data.times import DAY_FIRST, MONTH_FIRST
+from longtail.data.dates import ORDERS
 from longtail.errors import LongtailError
 from longtail.kernels.bloom import MOST_COUNTED
 from longtail.kernels.ledger import MOST_COUNT, MOST_STEP
@@ -103,7 +103,7 @@ class Settings:
                 )
         self.dtype, self.cap_by = self.dtype and self.dtype.lower(), self.cap_by and self.cap_by.lower()
         named = {"task": TASKS, "optimizer": _OPTIMIZERS, "dtype": DTYPES[:INT8], "cap_by": _CAPS}
-        named["dates"] = DAY_FIRST, MONTH_FIRST
+        named["dates"] = ORDERS
         for name, choices in named.items():
             if (value := getattr(self, name)) not in (None, *choices):
                 raise LongtailError(f"{flag(name)} must be one of {', '.join(choices)}, got {value!r}.")

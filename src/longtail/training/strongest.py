@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from longtail.data.batches import encode_features, joined, regroup, with_times
+from longtail.data.batches import as_features, encode_features, joined, regroup
 from longtail.data.keys import column_keys, shown
 from longtail.data.lists import elements
 from longtail.data.schema import BOTH, LIST, NUMBER, SPARSE, Column
@@ -45,7 +45,7 @@ def note_spellings(trained: Trained, sample: list[pa.Table], rows: int) -> None:
     keys_of = dict(
         zip(sparse_features(schema), with_crosses(schema, joined(batches, "keys"), bins), strict=False)
     )
-    sample = [with_times(schema, table) for table in sample]
+    sample = [as_features(schema, table) for table in sample]
     values = {column.name: [table[column.name] for table in sample] for column in schema.columns}
     for column in schema.of_kind(LIST, SPARSE):
         values[column.name] = [

@@ -31,7 +31,8 @@ def outline(settings: Settings, files: Files) -> Schema:
     default = "label" if source.has_header else "c0"
     if settings.label is None and names.find(default) is None:
         raise DataError(
-            f"{source.name}: no column is named 'label', so pass --label. Its columns are {names}."
+            f"{source.name}: no column is named 'label', so pass --label; or, if a title stands above the "
+            f"header, --skip-lines. Its columns are {names}."
         )
     label = names.spelled(settings.label or default, "for --label")
     roles = {label: "label"}
@@ -55,7 +56,9 @@ def outline(settings: Settings, files: Files) -> Schema:
     if not columns:
         raise DataError(f"{source.name}: there is no column to learn from, beside the label {label!r}.")
     classes = None if settings.task == "regression" else Classes()
-    schema = Schema(names.all, source.has_header, label, classes, weight, columns, crosses)
+    schema = Schema(
+        names.all, source.has_header, label, classes, weight, columns, crosses, decimal=source.decimal
+    )
     _mark_lists(schema, settings, source)
     return schema
 

@@ -28,6 +28,7 @@ class Trained:
     )  # Of strong keys, by table: see `strongest`.
     last_run: dict[str, Any] = field(default_factory=dict)
     curve: Curve = field(default_factory=Curve)
+    classes: list[Any] = field(default_factory=list)  # With their types, if an estimator was given them.
 
     def to_state(self, kind: str = "model") -> checkpoint.State:
         details = {
@@ -37,6 +38,7 @@ class Trained:
             "rows_seen": self.rows_seen,
             "spellings": self.spellings,
             "last_run": self.last_run,
+            "classes": self.classes,
             "curve": dataclasses.asdict(self.curve),
         }
         state = checkpoint.State(kind, self.model.tables, details)
@@ -51,7 +53,15 @@ class Trained:
         settings = Settings(**saved["settings"])
         model = saved_model(state, settings, function, runs=runs)
         curve = Curve(**saved.get("curve", {}))
-        return Trained(model, settings, saved["rows_seen"], saved["spellings"], saved["last_run"], curve)
+        return Trained(
+            model,
+            settings,
+            saved["rows_seen"],
+            saved["spellings"],
+            saved["last_run"],
+            curve,
+            saved.get("classes", []),
+        )
 
     @staticmethod
     def load(

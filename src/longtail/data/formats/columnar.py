@@ -7,13 +7,17 @@ from typing import Any
 
 import pyarrow as pa
 
+from longtail._arrow import to_arrow
 from longtail.data.inputs import Input
-from longtail.data.names import Names
+from longtail.data.keys import floats, whole
+from longtail.data.names import Names, is_index
 from longtail.data.source import KEPT, LIST, SPARSE, Chunk, Expected, Job, Source
+from longtail.data.times import UNITS
 from longtail.errors import DataError
 from longtail.kernels.threads import get_num_threads
 
 _VALUES_PER_CHUNK = 1 << 20
+_PLAIN_TYPES = {pa.string_view().id: pa.string(), pa.binary_view().id: pa.binary()}
 _LARGEST_DICTIONARY = 200_000  # Bytes.
 
 
@@ -23,8 +27,7 @@ class Columnar(Source):
     def __init__(self, name: str, schema: pa.Schema, expected: Expected) -> None:
         self.name = name
         self._leaves = [leaf for field in schema for leaf in _leaves((field.name,), field.type, expected)]
-        # pandas stores an unnamed index as a column. Like a CSV's unnamed column, it is no feature.
-        names = ["" if path[0].startswith("__index_level_") else ".".join(path) for path, _ in self._leaves]
+        names = ["" if is_index(path[0]) else ".".join(path) for path, _ in self._leaves]
         self.names = Names(names, name)
         kinds = zip(names, (_kind_of(kind) for _, kind in self._leaves), strict=True)
         self.nested = {name: kind for name, kind in kinds if kind}
@@ -32,7 +35,7 @@ class Columnar(Source):
     def chunks(self, columns: dict[str, int]) -> Iterator[Job]:
         for name, position in columns.items():
             own, kind = self.names.all[position], self._leaves[position][1]
-            if pa.types.is_nested(kind) and own not in self.nested and not name.startswith(KEPT):
+            if not _is_single(kind) and own not in self.nested and not name.startswith(KEPT):
                 raise DataError(
                     f"{self.name}, column {own!r}: its values are of type {kind}, and only numbers, times, "
                     f"ids, lists of ids and maps to numbers can be read. Leave it out with --ignore {own}."
@@ -52,6 +55,14 @@ def _leaves(path: tuple[str, ...], kind: pa.DataType, expected: Expected) -> Ite
         yield path, kind
 
 
+def _is_single(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return _is_single(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        return isinstance(kind, pa.UuidType | pa.JsonType)
+    return not (pa.types.is_nested(kind) or pa.types.is_interval(kind) or pa.types.is_run_end_encoded(kind))
+
+
 def _kind_of(kind: pa.DataType) -> str | None:
     if pa.types.is_struct(kind):
         return SPARSE
@@ -61,15 +72,17 @@ def _kind_of(kind: pa.DataType) -> str | None:
     if pa.types.is_struct(inner) and [field.name for field in inner] == ["key", "value"]:
         is_number = pa.types.is_floating(inner[1].type) or pa.types.is_integer(inner[1].type)
         return SPARSE if is_number and not pa.types.is_nested(inner[0].type) else None
-    return None if pa.types.is_nested(inner) else LIST
+    return LIST if _is_single(inner) else None
 
 
 def _chunk(batch: Any, paths: dict[str, tuple[str, ...]], share: float) -> Chunk:
     arrays = []
-    for top, *inner in paths.values():
+    for name, (top, *inner) in paths.items():
         arrays.append(batch[top])
-        for name in inner:
-            arrays[-1] = arrays[-1].flatten()[arrays[-1].type.get_field_index(name)]
+        for part in inner:
+            arrays[-1] = arrays[-1].flatten()[arrays[-1].type.get_field_index(part)]
+        if pa.types.is_duration(own := arrays[-1].type) and name[0] != KEPT:  # As seconds, whatever its unit.
+            arrays[-1] = to_arrow(floats(whole(arrays[-1]).view(pa.int64())) / 1000 ** UNITS.index(own.unit))
         if (kind := _without_views(arrays[-1].type)) is not None:
             arrays[-1] = arrays[-1].cast(kind)
     return Chunk(pa.table(arrays, names=list(paths)), share)
@@ -85,13 +98,7 @@ def _without_views(kind: pa.DataType) -> pa.DataType | None:
         return pa.struct(
             [field.with_type(inner or field.type) for field, inner in zip(kind, inners, strict=True)]
         )
-    return (
-        pa.string()
-        if pa.types.is_string_view(kind)
-        else pa.binary()
-        if pa.types.is_binary_view(kind)
-        else None
-    )
+    return _PLAIN_TYPES.get(kind.id)
 
 
 def _rows_per_chunk(values_per_row: int) -> int:

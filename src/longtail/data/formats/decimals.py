@@ -4,12 +4,13 @@
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
 from longtail.data.keys import whole
 from longtail.data.numbers import MISSING_TEXT
+from longtail.data.source import WITH_COMMAS
 
 _SPACES = " '\u00a0\u202f\u2019"
 _THOUSANDS = {",": f".{_SPACES}", ".": f",{_SPACES}"}
@@ -21,14 +22,23 @@ _LEAST_SHARE = 0.8  # Of a column's values that must be numbers.
 _TRIED_FIRST = 64
 
 
-def mark_of(columns: Sequence[Sequence[str]]) -> str | None:
-    """The decimal mark, if these first cells of each column show one and not the other."""
-    marks = set()
-    for cells in columns if any("," in "".join(cells) for cells in columns) else ():
-        fits = _fits(cells)
-        if _are_numbers(fits):
-            marks |= {own[0] for own in fits if len(own) == 1}
-    return marks.pop() if len(marks) == 1 else None
+def mark_of(columns: Mapping[str, Sequence[str]], *, always: bool) -> tuple[str | None, str | None]:
+    """The decimal mark, if these first cells show one and not the other; and a number like 1.234, in words.
+
+    Unless ``always``, cells without a comma are not looked at.
+    """
+    marks, unclear = set(), None
+    for name, cells in (
+        columns.items() if always or any("," in "".join(own) for own in columns.values()) else ()
+    ):
+        if _are_numbers(fits := _fits(cells)):
+            shown = {own[0] for own in fits if len(own) == 1}
+            marks |= shown
+            pointed = (
+                cell.strip() for cell in cells if "." in cell and len(_fits([cell])[0]) == 2 and not shown
+            )
+            unclear = unclear or next((f"{cell} (column {name!r})" for cell in pointed), None)
+    return marks.pop() if len(marks) == 1 else None, unclear
 
 
 def _fits(cells: Sequence[str]) -> list[list[str]]:
@@ -42,7 +52,10 @@ def _are_numbers(fits: list[list[str]]) -> bool:
 
 
 def with_points(table: pa.Table, names: Sequence[str], mark: str | None) -> pa.Table:
-    """Respell the numbers in these columns as in -1234.5. ``mark`` is the file's, if that is known."""
+    """Respell the numbers in these columns as in -1234.5. ``mark`` is the file's, if that is known.
+
+    A column may yet turn out to hold ids, so it is also kept as it was written.
+    """
     for name in names:
         texts = whole(table[name])
         letters = bytes(texts.buffers()[2] or b"")
@@ -52,6 +65,7 @@ def with_points(table: pa.Table, names: Sequence[str], mark: str | None) -> pa.T
         if 2 * sum(map(bool, first)) >= len(first):
             respelled = _respelled(texts.view(pa.string()), mark).view(pa.binary())
             table = table.set_column(table.schema.get_field_index(name), name, respelled)
+            table = table.append_column(WITH_COMMAS + name, texts)
     return table
 
 

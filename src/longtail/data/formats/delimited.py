@@ -15,8 +15,8 @@ from longtail.data.formats import decimals, headers
 from longtail.data.inputs import Input
 from longtail.data.keys import BadValue
 from longtail.data.names import Names
-from longtail.data.source import BOTH, NUMBER, Chunk, Expected, Job, Source
-from longtail.data.text import HEAD_BYTES, LONGEST_ROW, Lines, head_of, jobs_for
+from longtail.data.source import BOTH, NUMBER, TIME, Chunk, Expected, Job, Source
+from longtail.data.text import LONGEST_ROW, Lines, head_of, is_cut, jobs_for
 from longtail.errors import DataError
 from longtail.kernels.lines import count_of
 
@@ -40,10 +40,9 @@ class Delimited(Source):
         if first is None:
             raise DataError(f"{self.name}: the file is empty.")
         taken = above + reader.line_num
-        if taken == len(lines) and len(head) == HEAD_BYTES:
+        if taken == len(lines) and is_cut(head):
             raise DataError(
-                f"{self.name}: the first row is longer than the limit of {HEAD_BYTES >> 20} MB, or a quote "
-                "in it never closes."
+                f"{self.name}: the first row is longer than the limit of 1 MB, or a quote in it never closes."
             )
         first = [cell.strip().encode(errors="surrogateescape").decode(errors="replace") for cell in first]
         later = [row for row in itertools.islice(reader, 200) if "".join(row).strip()]
@@ -53,16 +52,27 @@ class Delimited(Source):
         self.first_line, self._start = taken + 1, len("".join(lines[:taken]).encode(errors="surrogateescape"))
         rows = [row for row in [*later, *[first] * (not self.has_header)] if len(row) == len(self.names.all)]
         columns = zip(self.names.all, zip(*rows, strict=True), strict=False)
-        self._decimal = dialect.decimal or decimals.mark_of(
-            [cells for name, cells in columns if self._may_be_numbers(name)]
+        self.decimal = dialect.decimal or self._mark_of(
+            {name: cells for name, cells in columns if self._may_be_numbers(name)}
         )
 
     def chunks(self, columns: dict[str, int]) -> Iterator[Job]:
         quoting = ord(self._delimiter), len(self.names.all), self._quotes
         return jobs_for(self._input, functools.partial(self._chunk, columns), self._start, quoting)
 
+    def _mark_of(self, columns: dict[str, tuple[str, ...]]) -> str | None:
+        mark, unclear = decimals.mark_of(columns, always=self._expected.decimal == ",")
+        if unclear and mark == ",":
+            self._input.notes[f"it has decimal commas, so the point in {unclear} marks thousands"] = None
+        elif unclear and not mark and self._expected.decimal == ",":
+            raise DataError(
+                f"{self.name}: the point in {unclear} may mark thousands, as the model's own file had "
+                "decimal commas. Pass --decimal , or --decimal ."
+            )
+        return mark
+
     def _may_be_numbers(self, name: str) -> bool:
-        return self._expected.kind_of(name) in ("", NUMBER, BOTH)
+        return self._expected.kind_of(name) in ("", NUMBER, BOTH, TIME)
 
     def _chunk(self, columns: dict[str, int], lines: Lines) -> Chunk:
         positions = {position: str(position) for position in columns.values()}
@@ -71,14 +81,14 @@ class Delimited(Source):
             table = table.select([positions[position] for position in columns.values()])
         table = table.rename_columns(list(columns))
         may_hold_commas = lines.has_quotes if self._delimiter == "," else count_of(lines.text, ord(","))
-        if may_hold_commas or self._decimal == ",":
-            table = decimals.with_points(table, list(filter(self._may_be_numbers, columns)), self._decimal)
+        if may_hold_commas or self.decimal == ",":
+            table = decimals.with_points(table, list(filter(self._may_be_numbers, columns)), self.decimal)
         row_lines = None if lines.number == len(table) else functools.partial(self._row_lines, lines.text)
         return Chunk(table, lines.share, lines.number, row_lines, faults)
 
     def _parse(self, lines: Lines, wanted: list[str]) -> tuple[pa.Table, list[BadValue]]:
         count = len(self.names.all)
-        text = self._respelled(lines.text) if self._has_spaced_quotes else lines.text
+        text = self._respelled(lines.text) if self._has_spaced_quotes and lines.has_quotes else lines.text
         reading = pcsv.ReadOptions(
             use_threads=False,
             block_size=max(_BLOCK_BYTES, _BLOCK_BYTES * count // 40),
@@ -124,7 +134,8 @@ class Delimited(Source):
 
     def _finds_spaced_quotes(self, lines: list[str]) -> bool:
         """As in ``1, "a, b"``, where Arrow would take the quotes for letters."""
-        return any(cell.startswith(' "') for row in self._reader(lines) for cell in row)
+        cells = [cell for row in self._reader(lines) for cell in row[1:]]
+        return any(cell[:2] == ' "' for cell in cells) or all(cell[:1] == " " for cell in cells or [""])
 
     def _rows(self, text: np.ndarray) -> Any:
         return self._reader(io.StringIO(text.tobytes().decode("latin-1"), newline=""))

@@ -3,7 +3,7 @@
 import collections
 import re
 
-from longtail.data.names import folded
+from longtail.data.names import folded, is_index
 from longtail.data.numbers import MISSING_TEXT, NUMBER_TEXT
 from longtail.data.source import Expected
 from longtail.errors import DataError
@@ -25,7 +25,7 @@ def find_table(lines: list[str], expected: Expected) -> tuple[int, str]:
 
 
 def _named_header(lines: list[str], expected: Expected) -> int | None:
-    """The first line that names the label or most of the known columns, if those above it are shorter."""
+    """The first line that names the label or most of the known columns, unless it looks like data."""
     between = re.compile(f"[{re.escape(expected.dialect.delimiter or _DELIMITERS)}]")
     known, label, longest = set(map(folded, expected.columns)), folded(expected.label or "label"), 0
     for number, line in enumerate(lines):
@@ -34,7 +34,11 @@ def _named_header(lines: list[str], expected: Expected) -> int | None:
             is_named = 2 * len(known.intersection(cells)) > min(len(known), len(cells)) > 0
         else:
             is_named = label in cells and not re.fullmatch(r"c?\d+", label)
-        if is_named and len(cells) >= longest + bool(longest > 2):
+        is_like_next = [len(between.findall(line))] == [
+            len(between.findall(each)) for each in lines[number + 1 : number + 2]
+        ]
+        is_wordy = not any(map(NUMBER_TEXT.match, cells))
+        if is_named and (len(cells) > longest or (is_wordy and is_like_next) or not number):
             return number
         longest = max(longest, len(cells))
     return None
@@ -66,8 +70,7 @@ def names_of(
             f"{name}: {counts}, but the rows below have {width} fields. Name every field with --columns; or "
             "if that line is a title, pass --skip-lines; or if the delimiter is wrong, --delimiter."
         )
-    # pandas gives that name to an index that was saved and read back.
-    names = ["" if re.fullmatch(r"Unnamed: \d+", cell) else cell for cell in first]
+    names = ["" if is_index(cell) else cell for cell in first]
     return names if is_named else _default_names(name, [first, *later], expected)
 
 

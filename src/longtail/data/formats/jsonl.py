@@ -1,5 +1,6 @@
 """JSON Lines. Arrow parses a chunk whose fields and types are those seen so far, and Python any other."""
 
+import collections
 import contextlib
 import functools
 import json
@@ -12,10 +13,12 @@ import pyarrow.json as pjson
 
 from longtail.data.inputs import Input
 from longtail.data.keys import BadValue
-from longtail.data.records import Fields, Records, columns_of, flattened, respelled
+from longtail.data.records import Fields, Records, columns_of, flattened, records_above, respelled
 from longtail.data.source import KEPT, LIST, SPARSE, Chunk, Expected, Job
 from longtail.data.text import Lines, jobs_for
 from longtail.kernels.lines import lines_starting_with
+
+_KEPT_TYPES = [pa.string(), pa.int64(), pa.uint64(), pa.bool_()]
 
 
 class JsonLines(Records):
@@ -42,10 +45,13 @@ class JsonLines(Records):
         return jobs_for(self._input, functools.partial(self._chunk, stored))
 
     def _chunk(self, stored: dict[str, str], lines: Lines) -> Chunk:
-        if (table := self._parse_fast(lines)) is not None:
-            return Chunk(
-                table.select(list(stored.values())).rename_columns(list(stored)), lines.share, lines.number
-            )
+        # Arrow would turn a whole number among fractions into one of them.
+        is_exact = all(
+            self._fields.types.get(own) in _KEPT_TYPES for name, own in stored.items() if name[0] == KEPT
+        )
+        if is_exact and (table := self._parse_fast(lines)) is not None:
+            table = table.select(list(stored.values())).rename_columns(list(stored))
+            return Chunk(table, lines.share, lines.number)
         rows, numbers, faults = _objects(lines.text.tobytes())
         names = list(self._fields.types)
         flat = flattened(rows, self.kind_of)
@@ -71,22 +77,25 @@ class JsonLines(Records):
         return None
 
     def _note_fields(self, rows: list[dict[str, Any]], is_flat: bool) -> None:
-        types = self._fields.types
-        for name in dict.fromkeys(name for row in rows for name in row) if is_flat else self._new_names(rows):
-            values = [row.get(name) for row in rows]
+        types, values = self._fields.types, collections.defaultdict(list)
+        for row in rows:
+            for name, value in row.items():
+                values[name].append(value)
+        known = [*types, *values, *self._expected.columns]
+        records = {above for name in known for above in records_above(name)}
+        for name, own in values.items():
+            if name in records and not any(each is not None for each in own):
+                types |= {each: None for each in known if each.startswith(f"{name}.") and each not in records}
+                continue
             if name not in types:
                 self.check_new(name, next(i for i, row in enumerate(rows) if name in row))
-            if list in map(type, values):
+            if list in map(type, own):
                 self.note_lists(name)
-            found = self._type_of(name, values) if is_flat else None
+            found = self._type_of(name, own) if is_flat or set(map(type, own)) == {type(None)} else None
             types[name] = types.get(name, found) if found == pa.null() else found
-
-    def _new_names(self, rows: list[dict[str, Any]]) -> list[str]:
-        return [
-            name
-            for name in dict.fromkeys(key for row in rows for key in row)
-            if name not in self._fields.types
-        ]
+        for name in () if self._fields.is_settled else records:
+            if types.get(name) == pa.null():
+                del types[name]
 
     def _type_of(self, name: str, values: list[Any]) -> pa.DataType | None:
         """One that Arrow reads as ``column_of`` would, or None."""

@@ -23,7 +23,7 @@ class _Partitioned(Source):
         self._inner, self._values = inner, list(values.values())
         self.name, self.names = inner.name, Names([*inner.names.all, *values], inner.name)
         self.nested, self.first_line = inner.nested, inner.first_line
-        self.weight, self.tag = inner.weight, inner.tag
+        self.weight, self.tag, self.decimal = inner.weight, inner.tag, inner.decimal
         self._stored = len(inner.names.all)
 
     def chunks(self, columns: dict[str, int]) -> Iterator[Job]:

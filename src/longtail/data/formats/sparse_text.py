@@ -10,7 +10,7 @@ import pyarrow as pa
 from longtail._arrow import bytes_to_arrow, to_arrow
 from longtail.data.inputs import Input
 from longtail.data.keys import BadValue, column_keys
-from longtail.data.names import Names
+from longtail.data.names import Names, folded
 from longtail.data.source import CATCH_ALL, SPARSE, Chunk, Expected, Job, Source
 from longtail.data.text import Lines, head_of, jobs_for
 from longtail.kernels import tokens
@@ -41,6 +41,11 @@ class SparseText(Source):
         # A row may leave out any of them, so those of the model or of the first file are all there.
         written = {name: self._space_for(name) for name in expected.columns or seen}
         spaces = {name: space for name, space in written.items() if space and self._may_be(name, expected)}
+        unknown = {folded(name): name for name in seen if name not in written}
+        for name in (name for name in list(spaces) if name not in seen and folded(name) in unknown):
+            spaces[name] = unknown.pop(folded(name))
+        if unknown and not expected.is_new:
+            source.notes[f"the model has no column for {', '.join(list(unknown.values())[:10])}"] = None
         fixed = {
             "label": tokens.LABEL,
             self.weight: tokens.LABEL,
