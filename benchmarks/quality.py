@@ -8,10 +8,10 @@ from pathlib import Path
 from harness import HERE, LONGTAIL, print_header, print_row, run, run_json
 
 sys.path.append(str(HERE.parent / "tests"))
-from public_data import SETS, write_split
+from public_data import SETS, SPARSE_SETS, write_split
 
 print_header("Data", "longtail", "Over 5 seeds", "Tuned logistic regression")
-for name, data_set in SETS.items():
+for name, data_set in (SETS | SPARSE_SETS).items():
     with tempfile.TemporaryDirectory() as scratch:
         train, test = write_split(name, Path(os.environ["LONGTAIL_DATA"]), Path(scratch))
         model, scores = Path(scratch, "model"), []

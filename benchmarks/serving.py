@@ -97,7 +97,7 @@ def spread(values, digits):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--seconds", type=float, default=6)
     parser.add_argument("--reloads", type=int, default=50)
     options = parser.parse_args()
     rows = next(pq.ParquetFile(criteo_file(4_000_000, ".parquet")).iter_batches(600_000))

@@ -21,6 +21,11 @@ SETS = {
     "Adult": DataSet("adult/adult.train.csv.gz", "c14", 0.9275),
     "MovieLens": DataSet("movielens-small/ratings.csv.gz", "liked", 0.7845),
 }
+# These come split, and name their own labels. `file` has {} in place of "train" and "test".
+SPARSE_SETS = {
+    "a9a": DataSet("a9a/a9a.{}.libsvm.gz", "label", 0.9024),
+    "rcv1_small": DataSet("vw/rcv1_small.{}.vw.gz", "label", 0.9531),
+}
 
 
 def read_lines(path):
@@ -28,6 +33,8 @@ def read_lines(path):
 
 
 def write_split(name, data, folder):
+    if name in SPARSE_SETS:
+        return [data / SPARSE_SETS[name].file.format(part) for part in ("train", "test")]
     lines = read_lines(data / SETS[name].file)
     header = [lines.pop(0)] if name not in ("Criteo", "Adult") else []
     if name == "Adult":

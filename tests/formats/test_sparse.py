@@ -11,6 +11,7 @@ import scipy.sparse
 from helpers import model_contents, write_csv
 from hypothesis import given
 from hypothesis import strategies as st
+from public_data import SPARSE_SETS
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import longtail as lt
@@ -180,16 +181,16 @@ def test_weights_tags_and_namespaces_are_columns(cli):
 
 
 @pytest.mark.parametrize(
-    ("train", "test", "least"),
+    ("file", "least"),
     [
-        ("a9a/a9a.train.libsvm.gz", "a9a/a9a.test.libsvm.gz", 0.9024 - 0.005),
-        ("vw/rcv1_small.train.vw.gz", "vw/rcv1_small.test.vw.gz", 0.9531 - 0.015),
-        ("agaricus/agaricus.train.libsvm.gz", "agaricus/agaricus.test.libsvm.gz", 0.999),
+        (SPARSE_SETS["a9a"].file, SPARSE_SETS["a9a"].baseline - 0.005),
+        (SPARSE_SETS["rcv1_small"].file, SPARSE_SETS["rcv1_small"].baseline - 0.015),
+        ("agaricus/agaricus.{}.libsvm.gz", 0.999),
     ],
 )
-def test_public_data_reaches_its_baseline(cli, public_data, train, test, least):
-    cli("train", public_data / train)
-    assert cli("evaluate model --json", public_data / test).json["auc"] >= least
+def test_public_data_reaches_its_baseline(cli, public_data, file, least):
+    cli("train", public_data / file.format("train"))
+    assert cli("evaluate model --json", public_data / file.format("test")).json["auc"] >= least
 
 
 @pytest.mark.parametrize(
