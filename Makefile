@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 OUT ?= model
 
-.PHONY: run test bench
+.PHONY: run test bench gpu
 
 # The demo, or with DATA=file a model in OUT. ARGS holds more options, as in ARGS="--label click".
 run: .venv/has-longtail
@@ -34,6 +34,11 @@ ifdef LONGTAIL_DATA
 	$(BIN)/python benchmarks/deep_quality.py
 	$(BIN)/python benchmarks/pruning.py
 endif
+
+# On a machine with a GPU: the CUDA tests and benchmark, into gpu-results.md.
+gpu: .venv/has-dev
+	$(BIN)/pip install --quiet "jax[cuda13]" cupy-cuda13x
+	$(BIN)/python benchmarks/gpu.py $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

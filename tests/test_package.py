@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 # A module may import from its own layer and from those before it.
 LAYERS = [
-    {"__init__", "errors", "_settings", "_arrow", "_files", "_words", "kernels"},
+    {"__init__", "errors", "_devices", "_settings", "_arrow", "_files", "_words", "kernels"},
     {"ops", "optimizers", "initializers", "policies"},
     {"table"},
     {"data", "checkpoint"},

@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `longtail --help` does not wait for Numba.
 _EXPORTS = {
-    "errors": ["CheckpointError", "DataError", "LongtailError"],
+    "errors": ["CheckpointError", "DataError", "LongtailError", "OutOfGpuMemory"],
     "initializers": ["Constant", "Normal", "TruncatedNormal", "Uniform", "Zeros"],
     "optimizers": ["Adagrad", "AdagradDecay", "Adam", "AdamW", "Ftrl", "GroupFtrl", "RowwiseAdagrad", "Sgd"],
     "policies": ["BloomFilter", "CountFilter", "Expiry", "LfuCap", "LruCap", "SmallWeight"],

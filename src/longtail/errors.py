@@ -16,6 +16,10 @@ class CheckpointError(LongtailError):
     """A checkpoint is missing, damaged, too new, or not of the kind asked for."""
 
 
+class OutOfGpuMemory(LongtailError, MemoryError):
+    """A call needed more of a GPU's memory than was free, and changed nothing."""
+
+
 class MissingExtra(LongtailError, ImportError):
     """A library that is optional is not installed."""
 

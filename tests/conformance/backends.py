@@ -26,9 +26,12 @@ class Numpy:
             return "a table's op"
         if self.name != "numpy" and "string" in case.dtypes():
             return "strings are NumPy's alone"
-        if case.op == "AddN" and not _holds_arrays(case) and case.attrs["jit_compile"] != self.is_traced:
+        if case.op == "AddN" and not self.holds_arrays(case) and case.attrs["jit_compile"] != self.is_traced:
             return "lists add by other rules under XLA"
         return None
+
+    def holds_arrays(self, case):
+        return not any(map(_is_lists, case.inputs.values()))
 
     def context(self, case):
         return contextlib.nullcontext()
@@ -66,10 +69,6 @@ class Numpy:
     def gradients(self, function, inputs, names, dy):
         """Those of ``sum(function(**inputs) * dy)``, or None without autodiff."""
         return None
-
-
-def _holds_arrays(case):
-    return not any(isinstance(value, Listed) or is_batch(value) for value in case.inputs.values())
 
 
 def _listed(value, leaf):

@@ -161,7 +161,7 @@ def _look_up(case, backend):
         functools.partial(getattr(ops, case.op), **options),
         [name for name in ("params", "weights") if name in inputs],
     )
-    if backend.name in ("numpy", "table"):
+    if backend.name in ("numpy", "table", "cupy"):
         return _look_up_and_back(
             case, op, functools.partial(getattr(ops, f"{case.op}_grad"), **options), inputs, backend
         )
@@ -177,8 +177,12 @@ def _look_up_and_back(case, op, grad_op, inputs, backend):
         table, kept = lt.Table(params.shape[1]), inputs["ids"] >= 0  # A table would not drop the others.
         table.assign(np.arange(len(params)), params)
         inputs = {name: value[kept] for name, value in inputs.items() if name != "params"} | {"params": table}
-    results = {"y": op(**inputs), "d_params": np.zeros_like(params)}
-    grads = grad_op(**inputs, grad=case.inputs["dy"])
+    inputs = {
+        name: value if isinstance(value, lt.Table) else backend.put(value) for name, value in inputs.items()
+    }
+    results = {"y": backend.get(op(**inputs)), "d_params": np.zeros_like(params)}
+    grads = grad_op(**inputs, grad=backend.put(case.inputs["dy"]))
+    grads = grads._make(map(backend.get, grads))
     np.add.at(results["d_params"], grads.ids, grads.rows)
     if "weights" in inputs:
         results["d_weights"] = np.zeros_like(case.inputs["weights"])

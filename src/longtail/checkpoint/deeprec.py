@@ -52,13 +52,14 @@ def import_deeprec(
     store.step = int(max(steps, default=0))
     if store.step > MOST_STEP:
         raise source.damaged(f"its step or a version is {store.step:,}, and the most is {MOST_STEP:,}")
-    store.tiers.expected = sum(source.length(f"{p}-keys{end}") for p in parts for end in ("", "_filtered"))
+    expected = sum(source.length(f"{p}-keys{end}") for p in parts for end in ("", "_filtered"))
+    store.expect(expected)
     for part in parts:
         try:
             table.filled(_sections(source, part, slot_names, table))
         except (TypeError, ValueError) as error:
             raise error if isinstance(error, CheckpointError) else source.damaged(str(error)) from None
-    if len(table) + table.waiting != store.tiers.expected:
+    if len(table) + table.waiting != expected:
         raise source.damaged(f"{variable} lists a key twice")
     store.after_write()
     return table

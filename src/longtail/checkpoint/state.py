@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from longtail._devices import gpu_named
 from longtail._settings import from_json
 from longtail.checkpoint import chain, columns
 from longtail.checkpoint import folder as folders
@@ -18,8 +19,10 @@ from longtail.optimizers import OPTIMIZERS
 from longtail.table import Table, contents
 from longtail.table.bloom import check_filters_fit
 from longtail.table.budget import Budget
+from longtail.table.described import EXPORTS_STAY
 from longtail.table.frozen import Sections, freeze, frozen_dtype
 from longtail.table.locks import holding
+from longtail.table.store import Store
 
 EXPORTED = "exported "  # Before the kind that it was made from.
 
@@ -87,6 +90,7 @@ def load(
     only: Collection[str] | None = None,
     *,
     mapped: bool = True,
+    device: Any = None,
 ) -> State:
     """A checkpoint of this kind or an export of one, which may be ``mapped``. ``only`` names some tables."""
     with folders.reading(folder, lambda manifest: manifest["files"]) as (manifest, files):
@@ -96,12 +100,16 @@ def load(
             each["name"]: each for each in manifest["tables"] if only is None or each["name"] in only
         }
         if is_export(manifest):
+            if gpu_named(device):
+                raise CheckpointError(f"{folder}: {EXPORTS_STAY}")
             sections: dict[str, Sections] = collections.defaultdict(dict)
             for name, section, piece in chain.read_link(manifest["chain"][0], manifest, files, mapped=mapped):
                 sections[name][section] = piece
             tables = {name: Table.frozen(saved, sections[name]) for name, saved in described.items()}
         else:
-            tables = {name: Table.from_description(saved, budget=budget) for name, saved in described.items()}
+            tables = {
+                name: Table.from_description(saved, None, budget, device) for name, saved in described.items()
+            }
             if budget:
                 _share_out(budget, list(tables.values()))
             _apply(manifest["chain"], manifest, tables, files)
@@ -134,7 +142,7 @@ def catch_up(state: State, folder: Path, before_change: Callable[[], object] = t
             before_change()
             with holding(locks):
                 for name, table in state.tables.items():
-                    table.writable.tiers.secure(chain.ids_written(links, name))
+                    table.writable.secure(chain.ids_written(links, name))
                 _apply(links, manifest, state.tables, files)
                 for saved in (each for each in manifest["tables"] if each["name"] in state.tables):
                     table = state.tables[saved["name"]]
@@ -145,7 +153,7 @@ def catch_up(state: State, folder: Path, before_change: Callable[[], object] = t
 
 def _share_out(budget: Budget, tables: list[Table]) -> None:
     check_filters_fit((table.admission for table in tables), budget)
-    tiers = [table.writable.tiers for table in tables]
+    tiers = [table.store.tiers for table in tables if isinstance(table.store, Store)]
     shares = budget.fair_shares([each.expected * each.bytes_per_id for each in tiers])
     for each, share in zip(tiers, shares, strict=True):
         each.claim(share)

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from longtail.checkpoint import folder as folders
 from longtail.checkpoint import state as states
@@ -35,9 +36,9 @@ def save(table: Table, path: str | os.PathLike[str], incremental: bool) -> None:
         states.save(_state_of(table), folder, incremental=incremental)
 
 
-def load(path: str | os.PathLike[str], column: str | None, budget: Budget | None) -> Table:
+def load(path: str | os.PathLike[str], column: str | None, budget: Budget | None, device: Any) -> Table:
     kind, name = _chosen(Path(path), column)
-    return states.load(Path(path), kind, budget, [name]).tables[name]
+    return states.load(Path(path), kind, budget, [name], device=device).tables[name]
 
 
 def refresh(table: Table, path: str | os.PathLike[str], column: str | None) -> bool:
@@ -46,7 +47,7 @@ def refresh(table: Table, path: str | os.PathLike[str], column: str | None) -> b
     with table.locks.changes:
         if new := states.catch_up(old, Path(path)):
             return new is not old
-        loaded = load(path, column, table.budget)
+        loaded = load(path, column, table.budget, table.device)
         shapes = [f"dim {each.dim} and {type(each.optimizer).__name__}" for each in (loaded, table)]
         if shapes[0] != shapes[1]:
             raise CheckpointError(f"{path} has {shapes[0]}, and this table {shapes[1]}. Load it afresh.")

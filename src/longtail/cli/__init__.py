@@ -12,7 +12,6 @@ from longtail.errors import LongtailError
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Unused here, and its threads spin at start-up.
-    os.environ.setdefault("JAX_PLATFORMS", "cpu")  # Or it would claim the memory of a GPU that goes unused.
     gc.set_threshold(200_000)  # Collecting among the imports would take a tenth of a second.
     _allow_many_files()
     try:
@@ -36,4 +35,8 @@ def _allow_many_files() -> None:
 def _cause(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    return "out of memory." if isinstance(error, MemoryError) else str(error)
+    return (
+        "out of memory."
+        if isinstance(error, MemoryError) and not isinstance(error, LongtailError)
+        else str(error)
+    )

@@ -28,8 +28,19 @@ def _show_result(title: str, metrics: dict[str, Any], as_json: bool) -> None:
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(longtail.__version__, message="%(prog)s %(version)s")
-def app() -> None:
+@click.pass_context
+def app(context: click.Context) -> None:
     """Train click and recommendation models on growing embedding tables."""
+    if context.invoked_subcommand != "train":
+        _confine_jax("cpu")
+
+
+def _confine_jax(device: str) -> None:
+    """Or it would claim most of a GPU's memory, even if that goes unused."""
+    if device.lower().startswith("cuda"):
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    else:
+        os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 
 @app.command()
@@ -97,6 +108,7 @@ def app() -> None:
     metavar="SECONDS",
     help="Update the model in --out while training, by deltas.",
 )
+@click.option("--device", default="cpu", metavar="NAME", help="cpu (the default), cuda or cuda:N.")
 @options.threads
 @options.json_flag
 def train(
@@ -109,6 +121,7 @@ def train(
     save_every: float,
     publish_every: float | None,
     embeddings: list[list[str]] | None,
+    device: str,
     memory: str | None,
     spill_dir: Path | None,
     threads: int | None,
@@ -119,6 +132,7 @@ def train(
 
     DATA is one or more files, folders of them, or - for standard input.
     """
+    _confine_jax(device)
     try:
         from longtail.cli.reporter import reporting
         from longtail.table.budget import budget_of
@@ -137,6 +151,7 @@ def train(
             publish_every,
             budget_of(memory, spill_dir),
             embeddings or (),
+            device,
         )
         with reporting(threads) as reporter:
             result = run.train(request, reporter)

@@ -1,6 +1,5 @@
 """What ``longtail ops`` prints: the registry of kernels."""
 
-import importlib.util
 from typing import Any
 
 from longtail.cli.terminal import aligned
@@ -10,10 +9,12 @@ _GROUPS = {"ints": dtypes.INTEGERS, "floats": dtypes.FLOATS, "complex": dtypes.C
 
 
 def list_kernels() -> dict[str, Any]:
-    missing = [
-        name for name, (library, _) in registry.BACKENDS.items() if not importlib.util.find_spec(library)
-    ]
-    backends = [registry.load(name).name for name in registry.BACKENDS if name not in missing]
+    backends, missing = [], []
+    for name in registry.BACKENDS:
+        try:
+            backends.append(registry.load(name).name)
+        except ImportError:
+            missing.append(name)
     ops = {
         op: {name: [dtypes.named(dtype) for dtype in kernels.get(name, ())] for name in backends}
         for op, kernels in sorted(registry.KERNELS.items())

@@ -131,7 +131,14 @@ class Estimator(Parameters):
             valid, _, _ = self._labelled(rows, targets, None, copy.copy(settings), schema, expected, "valid")
         embeddings = [[column, os.fspath(folder)] for column, folder in (self.embeddings or {}).items()]
         job = Job(
-            files, settings, valid or (), dialect, budget_of(self.memory, self.spill_dir), embeddings, is_part
+            files,
+            settings,
+            valid or (),
+            dialect,
+            budget_of(self.memory, self.spill_dir),
+            embeddings,
+            is_part,
+            self.device,
         )
         with self._threads(), _weighted(schema, settings, files):
             result = fit(job, trained, None, Keeper(), _Warnings())

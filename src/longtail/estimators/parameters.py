@@ -63,6 +63,7 @@ class Parameters(BaseEstimator):
     memory: int | str | None = None
     spill_dir: str | os.PathLike[str] | None = None
     threads: int | None = None
+    device: str | None = None
 
 
 def settings_of(parameters: dict[str, Any]) -> Settings:

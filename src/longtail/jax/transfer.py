@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 
 from longtail.jax.pooling import BagPlaces
 from longtail.table import Table
-from longtail.table.allocation import empty_rows
-from longtail.table.arguments import as_bags, as_floats, as_ids
+from longtail.table.arguments import as_bags, as_ids
+from longtail.table.arrays import occurrences
 from longtail.table.distinct import distinct
-from longtail.table.pending import Pending, apply_together, repeats_for
+from longtail.table.pending import Pending, apply_together
 
 _SMALLEST = 64
 # The padded lengths so far, for each table and each shape of batch.
@@ -58,7 +58,7 @@ def pull(table: Table, ids: Any, *, padding_id: int | None = None) -> Pulled:
     ]
     padding = as_ids([] if padding_id is None else [padding_id])
     keys, numbers = distinct(padding, *(each[0].ravel() for each in checked))
-    repeats = repeats_for(table, numbers, len(keys))
+    repeats = occurrences(numbers, len(keys)) if table.store.policies.counting else None
     keys, numbers = keys[len(padding) :], numbers[len(padding) :].view(np.int32) - np.int32(len(padding))
     shapes = structure, *(len(each[1]) if each[1:] else each[0].shape for each in checked)
 
@@ -69,9 +69,12 @@ def pull(table: Table, ids: Any, *, padding_id: int | None = None) -> Pulled:
             weights = None if leaf.weights is None else ragged[1]
             found = _bag_places(found, ragged[0], weights, _length(table, (shapes, i), len(own)))
         places.append(found)
-    rows = empty_rows(_length(table, shapes, len(keys)), table.dim)
-    table.read_into(keys, rows[: len(keys)])
-    rows[len(keys) :] = 0
+    with table.store.arrays() as arrays:
+        rows = arrays.empty_rows(_length(table, shapes, len(keys)), table.dim)
+        table.read_into(keys, rows[: len(keys)])
+        rows[len(keys) :] = 0
+        if arrays.gpu:
+            rows = jax.dlpack.from_dlpack(rows)
     moved = jax.device_put((rows, jax.tree.unflatten(structure, places)))
     return Pulled(moved[0], moved[1], keys, table, None if repeats is None else repeats[len(padding) :])
 
@@ -108,8 +111,9 @@ def push(pulled: Any, grads: Any) -> None:
             raise TypeError(f"push takes what pull returned and then gradients, got {type(each).__name__}.")
         if isinstance(grad, jax.core.Tracer):
             raise TypeError("push runs outside jit. Return the gradients of the rows, and push them there.")
-        rows = as_floats("grads", grad, each.rows.shape)[: len(each.ids)]
-        pendings.setdefault(each.table, Pending(each.table)).add(each.ids, rows, repeats=each.repeats)
+        with each.table.store.arrays(grad) as arrays:
+            rows = arrays.floats("grads", grad, each.rows.shape)[: len(each.ids)]
+            pendings.setdefault(each.table, Pending(each.table)).add(each.ids, rows, repeats=each.repeats)
 
     jax.tree.map(add, pulled, grads)
     apply_together(pendings.values())

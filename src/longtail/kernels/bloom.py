@@ -22,13 +22,13 @@ Bloom = tuple[int, int]  # The address of its lines, or 0 if there is no filter;
 
 
 @inline
-def _code(key: int) -> np.int64:
+def code_of(key: int) -> np.int64:
     return mix(np.uint64(key) + GOLDEN)
 
 
 @inline
 def line_of(bloom: Bloom, key: int) -> int:
-    return (_code(key) >> 33 & 0x7FFFFFFF) * bloom[1] >> 31  # type: ignore[return-value]
+    return (code_of(key) >> 33 & 0x7FFFFFFF) * bloom[1] >> 31  # type: ignore[return-value]
 
 
 @inline
@@ -64,10 +64,10 @@ def _raise_counters(typing: Any, line: Any, code: Any, count: Any) -> Any:
 
 @inline
 def estimate(bloom: Bloom, key: int) -> int:
-    return _raise_counters(line_address(bloom, key), _code(key), None)[0]
+    return _raise_counters(line_address(bloom, key), code_of(key), None)[0]
 
 
 @inline
 def raise_to(bloom: Bloom, key: int, count: int) -> int:
     """Return how many of the id's counters are no longer 0."""
-    return _raise_counters(line_address(bloom, key), _code(key), count)[1] * (count > 0)
+    return _raise_counters(line_address(bloom, key), code_of(key), count)[1] * (count > 0)

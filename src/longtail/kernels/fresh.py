@@ -7,7 +7,7 @@ import numpy as np
 from longtail.kernels.hashing import GOLDEN, mix
 from longtail.kernels.jit import inline
 from longtail.kernels.lanes import load, spans, store
-from longtail.kernels.memory import floats_at
+from longtail.kernels.memory import floats_at, unfused
 from longtail.kernels.records import Form, round_weights
 from longtail.kernels.vectors import FLOAT, copy_row
 
@@ -16,12 +16,17 @@ _FRACTION_BITS = 22
 
 
 @inline
+def stream_of(key: int, seed: int) -> np.uint64:
+    return np.uint64(mix(mix(key) ^ seed))
+
+
+@inline
 def initial_weight(quantiles: Any, stream: np.uint64, column: int) -> float:
     """A draw that depends on the stream and the column alone, read off between two quantiles."""
     bits = np.uint32(mix(stream + np.uint64(column) * GOLDEN))
     knot = np.uint32(bits >> _FRACTION_BITS)
     fraction = np.float32(np.int32(bits & ((1 << _FRACTION_BITS) - 1))) * np.float32(2.0**-_FRACTION_BITS)
-    return quantiles[knot] + fraction * (quantiles[np.uint32(knot + 1)] - quantiles[knot])
+    return quantiles[knot] + unfused(fraction, quantiles[np.uint32(knot + 1)] - quantiles[knot])
 
 
 @inline
@@ -30,7 +35,7 @@ def write_fresh(form: Form, key: int, record: int, width: int) -> None:
     seed, quantiles, template, dim, _, linear_at, dtype, _ = form
     copy_row(record, template, width)
     if quantiles:
-        stream = np.uint64(mix(mix(key) ^ seed))
+        stream = stream_of(key, seed)
         for j in range(dim):
             floats_at(record)[j] = initial_weight(floats_at(quantiles), stream, j)
     round_weights(dtype, record, dim)

@@ -35,6 +35,8 @@ class _Emitter:
 
 def _converts_float16(context: Any) -> bool:
     """Without the instructions, LLVM would call a C function that Numba does not link, and crash."""
+    if context is None:  # Asked for by a caller that wants plain integer code.
+        return False
     triple, _, features = context.codegen().magic_tuple()
     return "+f16c" in features or triple.startswith(("aarch64", "arm64"))
 

@@ -84,6 +84,17 @@ def needs_slots(tiers: Tiers, ledger: int) -> Any:
 
 
 @inline
+def threshold_of(kind: int, admitted_from: int) -> int:
+    """The count that gets an id a row, in a write of this kind."""
+    return admitted_from if kind < ASSIGN else 0 if kind == ASSIGN else MOST_COUNT + 1
+
+
+@inline
+def total_count(kind: int, earlier: int, count: int) -> int:
+    return min(earlier + count if kind == UPDATE else max(earlier, count), MOST_COUNT)
+
+
+@inline
 def _or(slot: int, idle: int) -> int:
     """A stand-in spares a branch, and a prefetch of address 0, which walks the page tables every time."""
     return slot if slot else idle
@@ -112,7 +123,7 @@ def _admit(marked: int | None, ledger: int, kind: int, entries: np.ndarray, part
         return
     ids, slots, counts = column(entries, part, KEY), column(entries, part, SLOT), column(entries, part, COUNT)
     lacking, lack, bloom = column(entries, part, LACKING), part[LACK] * marked, _bloom_of(ledger, kind)
-    threshold = ints_at(ledger)[THRESHOLD] if kind < ASSIGN else 0 if kind == ASSIGN else MOST_COUNT + 1
+    threshold = threshold_of(kind, ints_at(ledger)[THRESHOLD])
     uncounted, ahead = column(entries, part, UNCOUNTED), min(AHEAD // 2, lack)
     idle = ledger + CACHE_LINE  # A slot whose mark can be read, and means nothing.
     refused = known = waited = waited_on_disk = for_bloom = 0
@@ -124,7 +135,7 @@ def _admit(marked: int | None, ledger: int, kind: int, entries: np.ndarray, part
             earlier = blooms.estimate(bloom, ids[i]) if bloom[0] else 0
             is_known, mark = slots[i] != 0, ints_at(mark_address(_or(slots[i], idle)))[0]
             earlier = mark & MOST_COUNT if is_known else earlier
-            counts[i] = min(earlier + counts[i] if kind == UPDATE else max(earlier, counts[i]), MOST_COUNT)
+            counts[i] = total_count(kind, earlier, counts[i])
             waits = counts[i] < threshold
             column(entries, part, RECORD)[i] = NO_ROW * waits
             lacking[j - for_bloom] = uncounted[for_bloom] = i

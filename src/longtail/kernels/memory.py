@@ -164,6 +164,17 @@ def count_bits(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
+def unfused(typing: Any, a: Any, b: Any) -> Any:
+    """A float32 product that is rounded by itself. A GPU would else fuse it with an addition."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        is_gpu = builder.module.triple.startswith("nvptx")
+        return call(builder, "__nv_fmul_rn", args[0].type, *args) if is_gpu else builder.fmul(*args)
+
+    return types.float32(types.float32, types.float32), emit
+
+
+@intrinsic
 def atomic_add(typing: Any, address: Any, amount: Any) -> Any:
     """Add to the int64 at ``address``, and return what it held before."""
 

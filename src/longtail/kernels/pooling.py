@@ -69,19 +69,29 @@ def _weight(bags: Bags, i: int) -> Any:
 
 
 @inline
-def _bag_scale(bags: Bags, bag: int) -> float:
-    """One over the bag's divisor, or 0 if that is 0."""
-    _, offsets, weights, combiner = bags
+def bag_scale(weights: Any, is_weighted: bool, combiner: int, start: int, end: int) -> float:
+    """One over the divisor of the bag with these entries, or 0 if that is 0."""
     if combiner == _SUM:
         return 1.0
-    divisor = float(offsets[bag + 1] - offsets[bag])
-    if len(weights):
-        divisor = 0.0
-        for weight in weights[offsets[bag] : offsets[bag + 1]]:
-            divisor += weight if combiner == _MEAN else np.float64(weight) ** 2
+    divisor = 0.0 if is_weighted else float(end - start)
+    for i in range(start, end if is_weighted else start):
+        weight = np.float64(weights[np.uint64(i)])
+        divisor += weight if combiner == _MEAN else weight * weight
     if divisor == 0:
         return 0.0
     return 1 / (divisor if combiner == _MEAN else math.sqrt(divisor))
+
+
+@inline
+def divisor_grad(combiner: int, scale: float, weight: float) -> float:
+    """By what share a bag's result shrinks as one of its weights grows."""
+    return 0.0 if combiner == _SUM else scale * (scale * weight if combiner == _SQRTN else 1.0)
+
+
+@inline
+def _bag_scale(bags: Bags, bag: int) -> float:
+    _, offsets, weights, combiner = bags
+    return bag_scale(weights, len(weights) > 0, combiner, offsets[bag], offsets[bag + 1])
 
 
 @inline
@@ -156,9 +166,7 @@ def gradients(
                     add_row(target, grad, factor, dim)
             if combiner != _SUM and len(of_weights):  # A weight also moves its bag's divisor.
                 for i in range(offsets[bag], offsets[bag + 1]):
-                    of_weights[i] -= (
-                        pooled * scale * (scale * _weight(bags, i) if combiner == _SQRTN else 1.0)
-                    )
+                    of_weights[i] -= pooled * divisor_grad(combiner, scale, _weight(bags, i))
         task = next_task(crew)
 
 

@@ -25,6 +25,11 @@ Form = tuple[Any, ...]
 SEED, QUANTILES, TEMPLATE, DIM, WIDTH, LINEAR, DTYPE, STORED = range(8)
 
 
+def plain_form(dim: int, width: int) -> Form:
+    """Of float32 records that exist already."""
+    return 0, 0, 0, dim, width, 0, FLOAT32, width
+
+
 @inline
 def stored_at(form: Form, record: int, position: int) -> int:
     """The address in a stored record of a slot that float32 weights would put at ``position``."""
@@ -83,10 +88,15 @@ def _store_dithered(target: Any, row: int, dim: int, noise: Any) -> None:
 
 
 @inline
+def rounding_noise(form: Form, key: int, step: int) -> Any:
+    return mix(mix(key ^ form[SEED]) + step)
+
+
+@inline
 def _narrow(dtype: int | None, form: Form, record: int, values: int, key: int, step: int) -> None:
     if dtype is None:
         return
-    dim, noise = form[DIM], mix(mix(key ^ form[SEED]) + step)
+    dim, noise = form[DIM], rounding_noise(form, key, step)
     if dtype == BFLOAT16:
         _store_dithered(bfloat16_at(record), values, dim, noise)
     else:

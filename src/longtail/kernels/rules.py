@@ -72,6 +72,10 @@ def root(x: Any, power: float) -> Any:
     return x**power
 
 
+def square_root(x: Any) -> Any:
+    return x**0.5
+
+
 def at_least(x: Any, low: float) -> Any:
     return x.clip(low)
 
@@ -82,13 +86,14 @@ def within(x: Any, limit: float) -> Any:
 
 _in_kernels = functools.partial(overload, jit_options=INLINE_OPTIONS, strict=False)
 _in_kernels(root)(lambda x, power: lambda x, power: math.sqrt(x) if power == 0.5 else x**power)
+_in_kernels(square_root)(lambda x: lambda x: math.sqrt(x))
 _in_kernels(at_least)(lambda x, low: lambda x, low: max(low, x))  # In this order a NaN stays one.
 _in_kernels(within)(lambda x, limit: lambda x, limit: min(max(x, -limit), limit))
 
 
 @inline
 def adagrad_weight(rule: Any, w: float, n: float, g: float) -> float:
-    return w - rule.lr * g / at_least(root(n, 0.5) + rule.eps, TINY)
+    return w - rule.lr * g / at_least(square_root(n) + rule.eps, TINY)
 
 
 @inline
@@ -98,10 +103,22 @@ def adagrad(rule: Any, w: float, n: float, g: float) -> tuple[float, float]:
 
 
 @inline
+def rowwise_adagrad(rule: Any, n: float, squares: Any, dim: int) -> tuple[float, float]:
+    """The new accumulator, and the factor by which the gradient is added to the row."""
+    n = n + squares / np.float32(dim)
+    return n, -rule.lr / max(math.sqrt(n) + rule.eps, TINY)
+
+
+@inline
+def decayed(rule: AdagradDecayRule, n: float) -> float:
+    return max(n * rule.decay_rate, rule.baseline)
+
+
+@inline
 def adam(rule: AdamRule, w: float, m: float, v: float, g: float) -> tuple[float, float, float]:
     m = m + rule.one_minus_beta1 * (g - m)
     v = v + rule.one_minus_beta2 * (g * g - v)
-    return w - (rule.rate * m / at_least(root(v, 0.5) + rule.eps, TINY) + rule.weight_decay * w), m, v
+    return w - (rule.rate * m / at_least(square_root(v) + rule.eps, TINY) + rule.weight_decay * w), m, v
 
 
 @inline
@@ -133,10 +150,45 @@ def ftrl(rule: FtrlRule, w: float, n: float, z: float, g: float) -> tuple[float,
 
 
 @inline
+def group_ftrl(rule: FtrlRule, w: float, n: float, z: float, g: float) -> tuple[float, float, float]:
+    """The weight has yet to be multiplied by the row's ``group_shrinkage``."""
+    h = g + rule.twice_shrinkage * w
+    z, q = ftrl_linear(rule, w, n, z, h, n + h * h)
+    return z / q, n + g * g, z  # DeepRec steps by h² but stores g².
+
+
+@inline
+def group_offset(rule: FtrlRule, squares: Any) -> float:
+    """``l1`` over the norm of a row's linear terms."""
+    return rule.l1 / max(math.sqrt(squares), TINY)
+
+
+@inline
+def group_shrinkage(rule: FtrlRule, squares: Any) -> Any:
+    return min(group_offset(rule, squares) - np.float32(1), _ZERO)
+
+
+@inline
+def aligned_linear(rule: FtrlRule, w: float, n: float) -> float:
+    """The linear term from which FTRL rebuilds ``w``."""
+    return _ZERO if w == 0 else -((ftrl_root(rule, n) + rule.twice_l2) * w + math.copysign(rule.l1, w))
+
+
+@inline
+def without_l1(rule: FtrlRule) -> FtrlRule:
+    return FtrlRule(rule.lr, _ZERO, rule.twice_l2, rule.twice_shrinkage, rule.power)
+
+
+@inline
+def scaled_ftrl(rule: FtrlRule, scale: float, w: float, n: float, z: float, g: float) -> Any:
+    w, n, z = ftrl(rule, w, n, z * scale, g)
+    return w, n, z / scale
+
+
+@inline
 def dense_ftrl(settings: Any, w: float, n: float, z: float, g: float) -> tuple[float, float, float]:
     """``settings`` are those of ``ftrl_rule``, then the factor that turns ``z`` into the rule's ``lr·z``."""
-    w, n, z = ftrl(ftrl_rule(*settings[:5]), w, n, z * settings[5], g)
-    return w, n, z / settings[5]
+    return scaled_ftrl(ftrl_rule(*settings[:5]), settings[5], w, n, z, g)
 
 
 @inline
@@ -159,9 +211,8 @@ def _step_adagrad(rule: Any, w: int, g: int, dim: int) -> None:
 
 
 def _step_rowwise_adagrad(rule: Any, w: int, g: int, dim: int) -> None:
-    n = floats_at(w)[dim] + dot_rows(g, g, dim) / np.float32(dim)
-    floats_at(w)[dim] = n
-    add_row(w, g, -rule.lr / max(math.sqrt(n) + rule.eps, TINY), dim)
+    floats_at(w)[dim], rate = rowwise_adagrad(rule, floats_at(w)[dim], dot_rows(g, g, dim), dim)
+    add_row(w, g, rate, dim)
 
 
 def _step_adagrad_decay(rule: Any, w: int, g: int, dim: int) -> None:
@@ -169,7 +220,7 @@ def _step_adagrad_decay(rule: Any, w: int, g: int, dim: int) -> None:
     if rule.periods > decays[0]:
         decays[0] += 1
         for j in spans(dim):
-            store(n, j, dim, max(load(n, j, dim) * rule.decay_rate, rule.baseline))
+            store(n, j, dim, decayed(rule, load(n, j, dim)))
     step_record(AdagradRule(rule.lr, rule.eps), w, g, dim)
 
 
@@ -195,15 +246,12 @@ def _step_group_ftrl(rule: Any, w: int, g: int, dim: int) -> None:
     n, z = w + dim * FLOAT, w + 2 * dim * FLOAT
     squares = zeros(w)
     for j in spans(dim):
-        old_w, old_n, grad = load(w, j, dim), load(n, j, dim), load(g, j, dim)
-        h = grad + rule.twice_shrinkage * old_w
-        new_z, q = ftrl_linear(rule, old_w, old_n, load(z, j, dim), h, old_n + h * h)
-        store(w, j, dim, new_z / q)
-        store(n, j, dim, old_n + grad * grad)  # DeepRec steps by h² but stores g².
-        store(z, j, dim, new_z)
-        squares = squares + new_z * new_z
-    norm = max(math.sqrt(total(squares)), TINY)
-    shrink = min(rule.l1 / norm - np.float32(1), _ZERO)
+        new = group_ftrl(rule, load(w, j, dim), load(n, j, dim), load(z, j, dim), load(g, j, dim))
+        store(w, j, dim, new[0])
+        store(n, j, dim, new[1])
+        store(z, j, dim, new[2])
+        squares = squares + new[2] * new[2]
+    shrink = group_shrinkage(rule, total(squares))
     for j in spans(dim):
         store(w, j, dim, load(w, j, dim) * shrink + 0)  # Adding 0 turns -0.0 into 0.0.
 
@@ -211,15 +259,13 @@ def _step_group_ftrl(rule: Any, w: int, g: int, dim: int) -> None:
 def _align_ftrl(rule: Any, w: int, dim: int) -> None:
     n, z = w + dim * FLOAT, w + 2 * dim * FLOAT
     for j in range(dim):
-        weight = floats_at(w)[j]
-        q = ftrl_root(rule, floats_at(n)[j]) + rule.twice_l2
-        floats_at(z)[j] = 0 if weight == 0 else -(q * weight + math.copysign(rule.l1, weight))
+        floats_at(z)[j] = aligned_linear(rule, floats_at(w)[j], floats_at(n)[j])
 
 
 def _align_group_ftrl(rule: Any, w: int, dim: int) -> None:
     z = w + 2 * dim * FLOAT
-    align_record(FtrlRule(rule.lr, _ZERO, rule.twice_l2, rule.twice_shrinkage, rule.power), w, dim)
-    add_row(z, z, rule.l1 / max(math.sqrt(dot_rows(z, z, dim)), TINY), dim)
+    align_record(without_l1(rule), w, dim)
+    add_row(z, z, group_offset(rule, dot_rows(z, z, dim)), dim)
 
 
 def _align_nothing(rule: Any, w: int, dim: int) -> None:

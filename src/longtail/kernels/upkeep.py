@@ -44,7 +44,7 @@ _AT_ONCE = 512
 
 @intrinsic
 def _at_most_of_four(typing: Any, address: Any, how: Any, limit: Any) -> Any:
-    """Compare what ``_rank`` makes of four values with a limit. Bit i of the result is for the i-th."""
+    """Compare what ``rank_of`` makes of four values with a limit. Bit i of the result is for the i-th."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values = builder.load(builder.inttoptr(args[0], ir.VectorType(args[0].type, 4).as_pointer()), align=1)
@@ -59,9 +59,23 @@ def _at_most_of_four(typing: Any, address: Any, how: Any, limit: Any) -> Any:
 
 
 @inline
-def _rank(value: int, how: tuple[int, int, int, int, int]) -> int:
+def ranking(test: Test) -> tuple[Any, int, int]:
+    """How ``rank_of`` reads a mark or, by epoch, a word; the highest rank; and of that the highest id."""
+    _, order, limit, last = test
+    if order == BY_EPOCH:
+        return (EPOCH_SHIFT, 0, 0, limit, EPOCHS - 1), last, LAST
+    return (COUNT_BITS, MOST_COUNT, STEP_BITS, 0, -1) if order == BY_COUNT else (0, 0, 0, 0, -1), limit, last
+
+
+@inline
+def rank_of(value: int, how: tuple[int, int, int, int, int]) -> int:
     down, low_bits, up, first, kept = how
     return (value >> down | (value & low_bits) << up) - first & kept
+
+
+@inline
+def is_within(rank: Any, key: Any, limit: int, last: int) -> Any:
+    return rank - (key <= last) < limit
 
 
 @kernel
@@ -69,10 +83,7 @@ def choose(
     crew: Crew, index: Index, segments: np.ndarray, lines: int, test: Test, out: np.ndarray, found: np.ndarray
 ) -> None:
     """List the ids in the first ``lines`` of each segment that pass a test, and below them their ranks."""
-    (bits, order, limit, last), task = test, first_task(crew)
-    how = (COUNT_BITS, MOST_COUNT, STEP_BITS, 0, -1) if order == BY_COUNT else (0, 0, 0, 0, -1)
-    if order == BY_EPOCH:
-        how, limit, last = (EPOCH_SHIFT, 0, 0, limit, EPOCHS - 1), last, LAST
+    (bits, order, _, _), (how, limit, last), task = test, ranking(test), first_task(crew)
     while task >= 0:
         ids, ranks, count = ints_at(address_of(out[task, 0])), ints_at(address_of(out[task, 1])), 0
         for offset in range(0, lines * CACHE_LINE, CACHE_LINE):
@@ -83,9 +94,9 @@ def choose(
             prefetch(values + AHEAD // 4 * CACHE_LINE)
             if _at_most_of_four(values, how, limit) & ~_at_most_of_four(words, (0, 0, 0, 0, bits), 0):
                 for slot in range(SLOTS):
-                    key, rank = id_at(line)[slot], _rank(ints_at(values)[slot], how)
+                    key, rank = id_at(line)[slot], rank_of(ints_at(values)[slot], how)
                     ids[count], ranks[count] = key, rank
-                    count += (ints_at(words)[slot] & bits != 0) & (rank - (key <= last) < limit)
+                    count += (ints_at(words)[slot] & bits != 0) & is_within(rank, key, limit, last)
         found[task] = count
         task = next_task(crew)
 

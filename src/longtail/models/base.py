@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from longtail.models.features import Block, Feature, linear_features
 from longtail.optimizers import Optimizer
 from longtail.table import Table
 from longtail.table.group import Group
+
+if TYPE_CHECKING:
+    from longtail.kernels.cuda.gpu import Gpu
 
 
 class Priors(NamedTuple):
@@ -46,6 +49,7 @@ class Model:
     features: list[Feature]  # One for each table: those of the linear part, and then the embedded ones.
     tables: dict[str, Table]
     _groups: Sequence[Group]
+    gpu: "Gpu | None" = None  # Where it learns. It always predicts on the CPU.
 
     @property
     def optimizers(self) -> list[Optimizer]:

@@ -115,7 +115,7 @@ class Deep(Model):
         counters = self._counters(block, keys) if to_learn else (None, None)
         linear = self._groups[0].read(block.keys, block.starts, counters[0])
         records = Records(keys, linear, self._groups[1].read(keys.keys, keys.starts, counters[1]))
-        return Copy(records, self.state.on_device() if to_learn else self._predicting())
+        return Copy(records, self._learning() if to_learn else self._predicting())
 
     def scores(self, block: Block, records: Copy | None = None) -> np.ndarray:
         copy = records or self.read(block)
@@ -134,7 +134,7 @@ class Deep(Model):
             self._groups[0].editing(block.keys, block.starts, counters[0], steps, again) as linear,
             self._groups[1].editing(keys.keys, keys.starts, counters[1], steps, again) as embeddings,
         ):
-            copy = Copy(Records(keys, linear, embeddings), self.state.on_device())
+            copy = Copy(Records(keys, linear, embeddings), self._learning())
             with self.forgetting(block, copy, rare):
                 scores = self.learn_records(block, bounds, copy, self.optimizers, self.step)
         self.state = copy.state.on_host()
@@ -153,9 +153,21 @@ class Deep(Model):
         self, block: Block, bounds: np.ndarray, records: Copy, optimizers: Sequence[Optimizer], step: int
     ) -> np.ndarray:
         """All batches but the last are equally long."""
-        size = int(np.diff(bounds).max())
-        sparse = self._sparse(block, records, size, self._positions(block))
-        sparse.prepare_steps(optimizers, step, len(bounds) - 1)
+        with self.gpu.working() if self.gpu else contextlib.nullcontext():
+            size = int(np.diff(bounds).max())
+            sparse = self._sparse(block, records, size, self._positions(block), self.gpu)
+            sparse.prepare_steps(optimizers, step, bounds)
+            scores = self._take_steps(block, bounds, records, sparse, size)
+            is_sound = sparse.finish()
+        if not (
+            is_sound and all(np.isfinite(each).all() for each in (scores, *records.state.params.values()))
+        ):
+            raise _diverged()
+        return scores
+
+    def _take_steps(
+        self, block: Block, bounds: np.ndarray, records: Copy, sparse: Sparse, size: int
+    ) -> np.ndarray:
         settings = np.array([self.offset, self.dense_lr, self.dense_l2], np.float32)
         # Rows past the block's end have no weight.
         targets, scores = (
@@ -168,10 +180,14 @@ class Deep(Model):
             scores[start:end] = np.asarray(found)[: end - start]
             if not sparse.step(number, start, end, grads):
                 raise _diverged()
-        for values in (scores, records.records.linear.values, *records.state.params.values()):
-            if not np.isfinite(values).all():
-                raise _diverged()
         return scores
+
+    def _learning(self) -> State:
+        if not self.gpu:
+            return self.state.on_device()
+        from longtail.models.cuda.sparse import xla_device
+
+        return self.state.on_device(xla_device(self.gpu))
 
     def _predicting(self) -> State:
         """One copy serves all predictions, until the state is replaced."""
@@ -183,8 +199,12 @@ class Deep(Model):
     def _counters(self, block: Block, keys: Keys) -> tuple[Counts, Counts]:
         return lambda: block.counts, lambda: self._wiring.counts_of(block, keys)
 
-    def _sparse(self, block: Block, copy: Copy, rows: int, positions: int) -> Sparse:
+    def _sparse(self, block: Block, copy: Copy, rows: int, positions: int, gpu: Any = None) -> Sparse:
         arrays = empty_arrays(self._wiring, self.design.dim, rows, positions)
+        if gpu:
+            from longtail.models.cuda.sparse import GpuSparse
+
+            return GpuSparse(gpu, self._wiring, block, copy.records, arrays)
         return Sparse(self._wiring, block, copy.records, arrays)
 
     def _positions(self, block: Block) -> int:

@@ -35,9 +35,9 @@ class State(NamedTuple):
         zeros = {name: np.zeros_like(each) for name, each in params.items()}
         return State(params, averages, optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros), params)
 
-    def on_device(self) -> "State":
-        """A copy, which a step may use up."""
-        return jax.device_put(jax.tree.map(np.array, self), jax.devices("cpu")[0], may_alias=False)
+    def on_device(self, device: Any = None) -> "State":
+        """A copy, which a step may use up. By default it is on the CPU."""
+        return jax.device_put(jax.tree.map(np.array, self), device or jax.devices("cpu")[0], may_alias=False)
 
     def on_host(self) -> "State":
         return jax.tree.map(np.array, self)

@@ -54,11 +54,18 @@ class Linear(Model):
         optimizers: Sequence[Optimizer],
         step: int,
     ) -> np.ndarray:
-        rules = optimizers[0].rule(1), rule_settings(optimizers, step, len(bounds) - 1)
-        scratch = linear_scratch(block, records), np.empty(np.diff(bounds).max(), np.float32)
-        scores = np.full(len(block), self.offset, np.float32)
         values = records.values
-        steady = kernels.learn(block.inputs, values, self.targets(block), bounds, *rules, *scratch, scores)
+        if self.gpu:
+            from longtail.models.cuda.linear import learn
+
+            scores, steady = learn(self, block, bounds, records, optimizers, step)
+        else:
+            rules = optimizers[0].rule(1), rule_settings(optimizers, step, len(bounds) - 1)
+            scratch = linear_scratch(block, records), np.empty(np.diff(bounds).max(), np.float32)
+            scores = np.full(len(block), self.offset, np.float32)
+            steady = kernels.learn(
+                block.inputs, values, self.targets(block), bounds, *rules, *scratch, scores
+            )
         if not (steady and np.isfinite(values).all()):
             raise Diverged("Training diverged: the weights grew past all bounds. Pass a smaller --lr.")
         return scores

@@ -38,14 +38,23 @@ class Sparse:
         sources = self._block.inputs, self._records.linear.values, self._embedded
         tasks = 1 + -(-count // kernels.ROWS_PER_TASK)
         run_tasks(kernels.gather, tasks, *sources, start, count, arrays[:3], width=min(self._threads, tasks))
+        return self._with_dense(start, end)
+
+    def _with_dense(self, start: int, end: int) -> Any:
+        arrays, count = self._arrays, end - start
         arrays.numbers[:count] = self._block.dense[1:, start:end].T
         arrays.lengths[:, :count], arrays.lengths[:, count:] = self._lengths[:, start:end], 1
         return arrays
 
-    def prepare_steps(self, optimizers: Sequence[Optimizer], step: int, count: int) -> None:
-        """For ``count`` steps after the first ``step``. The embeddings' optimizers come last."""
-        tables = len(self._records.keys.starts) - 1
-        parts = optimizers[: len(optimizers) - tables], optimizers[len(optimizers) - tables :]
+    def _split(self, optimizers: Sequence[Optimizer]) -> tuple[Sequence[Optimizer], Sequence[Optimizer]]:
+        """The linear part's, and the embeddings'."""
+        first = len(optimizers) - (len(self._records.keys.starts) - 1)
+        return optimizers[:first], optimizers[first:]
+
+    def prepare_steps(self, optimizers: Sequence[Optimizer], step: int, bounds: np.ndarray) -> None:
+        """For a step on each batch between two ``bounds``, after the first ``step``."""
+        parts, count = self._split(optimizers), len(bounds) - 1
+        tables = len(parts[1])
         self._rules = [(part[0] if part else Ftrl()).rule(1) for part in parts]
         self._settings = [rule_settings(part, step, count) for part in parts]
         room = len(self._records.embeddings.values) + tables  # Each table's list may write one past its end.
@@ -65,3 +74,7 @@ class Sparse:
         width = min(self._threads, len(steady))
         run_tasks(kernels.step, len(steady), self._block.inputs, *tables, *batch, steady, width=width)
         return bool(steady.all())
+
+    def finish(self) -> bool:
+        """After the last step, the records are in their place. Say whether they are sound."""
+        return bool(np.isfinite(self._records.linear.values).all())

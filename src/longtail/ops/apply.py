@@ -189,7 +189,8 @@ def kv_sparse_apply_ftrl(
     """
     op, conditions = "kv_sparse_apply_ftrl", list[Any]()
     backend, table, dtype, kernel = select(op, "table", table)
-    ids = backend.ids(op, "indices", indices, None)
+    device = backend.device(table)
+    ids = backend.ids(op, "indices", indices, device)
     if ids.ndim != 1:
         raise wrong_shape(op, "indices", ids, "be a vector")
     settings = _ftrl_settings(op, (lr, l1, l2, l2_shrinkage, lr_power), False, conditions)
@@ -197,10 +198,10 @@ def kv_sparse_apply_ftrl(
         raise TypeError(f"{op}: a table cannot be changed under jax.jit, and a setting is traced.")
     if 2 * settings[0] * max(settings[1], settings[2]) > _LARGEST:
         raise ValueError(f"{op}: lr times l1 or l2 must be finite in float32, got {settings[:3]}.")
-    grad = _one_row_each(op, backend.values(op, "grad", grad, dtype, None), ids, (table.dim,))
+    grad = _one_row_each(op, backend.values(op, "grad", grad, dtype, device), ids, (table.dim,))
     scale = 1.0 if flag(op, "multiply_linear_by_lr", multiply_linear_by_lr) else settings[0]
     if kernel(op, table, grad, ids, (*settings, scale), flag(op, "sum_duplicates", sum_duplicates)) is None:
-        _check_finite(op, grad)
+        _check_finite(op, grad := backend.host(grad))
         raise ValueError(
             f"{op}: grad is too large for float32, got {np.abs(grad).max():g}. Nothing was changed."
         )

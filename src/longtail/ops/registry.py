@@ -18,6 +18,7 @@ BACKENDS = {
     "table": ("longtail.table", "longtail.table.ops"),
     "torch": ("torch", "longtail.ops.backends.torch"),
     "jax": ("jax", "longtail.ops.backends.jax"),
+    "cuda": ("cupy", "longtail.ops.backends.cuda"),
 }
 
 KERNELS: dict[str, dict[str, dict[np.dtype, Any]]] = {}  # By op, backend and dtype.

@@ -2,16 +2,17 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
 from longtail.errors import LongtailError
 from longtail.kernels.bloom import COUNTERS_PER_ID
-from longtail.kernels.ledger import BLOOM, BLOOM_EPOCHS, BLOOM_FILLED, BLOOM_LINES, EPOCH
+from longtail.kernels.ledger import BLOOM_FILLED, EPOCH
 from longtail.kernels.memory import CACHE_LINE
 from longtail.policies import Admission, BloomFilter
-from longtail.table.allocation import zeroed_pages
+from longtail.table.arrays import Arrays
 from longtail.table.budget import Budget
 
 _LINES_AT_ONCE = 16_384
@@ -47,13 +48,16 @@ def check_filters_fit(admissions: Iterable[Admission | None], budget: Budget | N
 
 
 class Bloom:
-    def __init__(self, policy: BloomFilter, ledger: np.ndarray) -> None:
+    """Its lines are a store's kind of array. Every method that uses them runs in ``turn()``."""
+
+    def __init__(
+        self, policy: BloomFilter, ledger: np.ndarray, arrays: Arrays, turn: Callable[[], Any]
+    ) -> None:
         load, count = _load(policy.error_rate), _lines(policy)
-        self.lines = zeroed_pages(count * CACHE_LINE).reshape(count, CACHE_LINE)
-        self.epochs = np.zeros(count, np.uint16)  # Of each line's last change.
-        self._most_filled = math.ceil(self.lines.size * -math.expm1(-load / _CHOICES))
-        self._ledger = ledger
-        ledger[[BLOOM, BLOOM_LINES, BLOOM_EPOCHS]] = self.lines.ctypes.data, count, self.epochs.ctypes.data
+        self.lines = arrays.zeros((count, CACHE_LINE), np.uint8)
+        self.epochs = arrays.zeros((count,), np.int16)  # Of each line's last change.
+        self._most_filled = math.ceil(count * CACHE_LINE * -math.expm1(-load / _CHOICES))
+        self._ledger, self._arrays, self._turn = ledger, arrays, turn
 
     @property
     def nbytes(self) -> int:
@@ -62,19 +66,32 @@ class Bloom:
     def spans(self) -> list[slice]:
         return [slice(start, start + _LINES_AT_ONCE) for start in range(0, len(self.lines), _LINES_AT_ONCE)]
 
+    def read(self, span: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Some lines and their epochs."""
+        with self._turn():
+            return self._arrays.host(self.lines[span]), self._arrays.host(self.epochs[span])
+
     def write(self, numbers: np.ndarray, lines: np.ndarray) -> None:
         if numbers.max() >= len(self.lines):
             raise ValueError(f"the Bloom filter has {len(self.lines):,} lines, got line {numbers.max():,}.")
-        self._ledger[BLOOM_FILLED] += np.count_nonzero(lines) - np.count_nonzero(self.lines[numbers])
-        self.lines[numbers], self.epochs[numbers] = lines, self._ledger[EPOCH]
+        with self._turn():
+            at, new = self._arrays.own(numbers), self._arrays.own(lines)
+            more = self._filled(new) - self._filled(self.lines[at])
+            self.lines[at], self.epochs[at] = new, self._ledger.item(EPOCH)
+            self._ledger[BLOOM_FILLED] += more
 
     def halve(self, times: int) -> None:
-        for span in self.spans():
-            lines = self.lines[span]
-            if filled := np.count_nonzero(lines):
-                self.epochs[span] = self._ledger[EPOCH]
-                lines >>= min(times, 8)
-                self._ledger[BLOOM_FILLED] += np.count_nonzero(lines) - filled
+        with self._turn():
+            for span in self.spans():
+                lines = self.lines[span]
+                if filled := self._filled(lines):
+                    self.epochs[span] = self._ledger.item(EPOCH)
+                    lines >>= min(times, 7)
+                    lines *= times < 8  # Not every library shifts all of a byte out.
+                    self._ledger[BLOOM_FILLED] += self._filled(lines) - filled
+
+    def _filled(self, lines: Any) -> int:
+        return int(self._arrays.library.count_nonzero(lines))
 
     def fade_if_full(self) -> None:
         """A full filter would admit everything."""

@@ -107,7 +107,7 @@ def _ids(table: "Described", section: str, since: int | None) -> Iterator[np.nda
     elif section == "rows" or store.waiting:
         found: list[np.ndarray] = []
         count = 0
-        for ids, _ in store.tiers.choose(store.changes.test(ADDRESS if section == "rows" else WAITS, since)):
+        for ids, _ in store.choose(store.changes.test(ADDRESS if section == "rows" else WAITS, since)):
             if count >= _SORTED_AT_ONCE:
                 yield np.sort(np.concatenate(found))
                 found, count = [], 0
@@ -120,10 +120,10 @@ def _counters(table: "Described", since: int | None) -> Iterator[Columns]:
     store = table.writable
     for span in store.bloom.spans() if store.bloom else ():
         assert store.bloom
-        lines = store.bloom.lines[span]
+        lines, epochs = store.bloom.read(span)
         if since is None:
             numbers = np.flatnonzero(lines.view(np.int64).any(axis=1))
         else:
-            numbers = np.flatnonzero(store.changes.are_since(store.bloom.epochs[span], since))
+            numbers = np.flatnonzero(store.changes.are_since(epochs, since))
         if len(numbers):
             yield {"line": numbers + span.start, "counters": lines[numbers]}

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+from longtail._devices import gpu_named
 from longtail._settings import from_json
 from longtail.errors import LongtailError
 from longtail.initializers import INITIALIZERS, Initializer, TruncatedNormal
@@ -16,8 +17,20 @@ from longtail.table.frozen import FrozenStore, Sections
 from longtail.table.layout import Layout
 from longtail.table.locks import Locks
 from longtail.table.store import Store
+from longtail.table.writable import Writable
 
 MOST_DIM = 65_536
+EXPORTS_STAY = "An export is read on the CPU. For a GPU, load the checkpoint that it was made from."
+
+
+def _new_store(layout: Layout, policies: Policies, budget: Budget | None, device: Any) -> Writable:
+    if (gpu := gpu_named(device)) is None:
+        return Store(layout, policies, budget)
+    if budget:
+        raise LongtailError("A table on a GPU cannot spill to disk. Leave out memory, or keep it on the CPU.")
+    from longtail.table.cuda.store import GpuStore
+
+    return GpuStore(layout, policies, gpu)
 
 
 class Described:
@@ -34,6 +47,7 @@ class Described:
         dtype: Any = "float32",
         memory: int | str | Budget | None = None,
         spill_dir: Folder = None,
+        device: Any = None,
     ) -> None:
         dim, seed = as_whole("dim", dim, 1, MOST_DIM), as_whole("seed", seed, -(2**63), 2**64 - 1)
         self._optimizer = Adagrad() if optimizer is None else optimizer
@@ -45,7 +59,7 @@ class Described:
         self._seed, policies = seed, Policies.checked(admission, eviction, counting)
         layout = Layout(dim, self._optimizer, self._initializer, seed, as_dtype(dtype), bool(admission))
         self.budget = budget_of(memory, spill_dir)
-        self.store: Store | FrozenStore = Store(layout, policies, self.budget)
+        self.store: Writable | FrozenStore = _new_store(layout, policies, self.budget, device)
         self.locks = Locks()
 
     @property
@@ -93,6 +107,18 @@ class Described:
         return self.budget.total if self.budget else None
 
     @property
+    def device(self) -> str:
+        """Where the rows are: ``"cpu"``, or a GPU such as ``"cuda:0"``."""
+        return self.store.gpu.name if self.store.gpu else "cpu"
+
+    def to(self, device: Any) -> Self:
+        """Move this very table, with all its state. If that fails, it stays where it was."""
+        with self.locks.changes:
+            if gpu_named(device) is not self.store.gpu:
+                self.take_over(self._copied(self._optimizer, self.budget, device))
+        return self
+
+    @property
     def is_read_only(self) -> bool:
         """Whether this is an export."""
         return isinstance(self.store, FrozenStore)
@@ -117,10 +143,11 @@ class Described:
             return len(self.store)
 
     def __repr__(self) -> str:
-        return f"Table(dim={self.dim}, optimizer={self.optimizer}, {len(self):,} ids, step {self.step:,})"
+        state = f"{len(self):,} ids, step {self.step:,}" + (f", on {self.device}" if self.store.gpu else "")
+        return f"Table(dim={self.dim}, optimizer={self.optimizer}, {state})"
 
     @property
-    def writable(self) -> Store:
+    def writable(self) -> Writable:
         if isinstance(self.store, FrozenStore):
             raise LongtailError(
                 "This table is an export: it is read-only, and has no optimizer state or counts. "
@@ -145,7 +172,11 @@ class Described:
 
     @classmethod
     def from_description(
-        cls, saved: dict[str, Any], optimizer: Optimizer | None = None, budget: Budget | None = None
+        cls,
+        saved: dict[str, Any],
+        optimizer: Optimizer | None = None,
+        budget: Budget | None = None,
+        device: Any = None,
     ) -> Self:
         """An empty table, for the contents of the one described."""
         saved = contents.FORMAT_1 | saved
@@ -156,10 +187,11 @@ class Described:
             seed=saved["seed"],
             dtype=saved["dtype"],
             memory=budget,
+            device=device,
             **Policies.from_json(saved)._asdict(),
         )
         table.writable.step, table.writable.faded_at = saved["step"], saved["faded_at"]
-        table.writable.tiers.expected = saved["size"] + saved["waiting"]
+        table.writable.expect(saved["size"] + saved["waiting"])
         return table
 
     @classmethod
@@ -181,7 +213,7 @@ class Described:
     def successor(
         self, saved: dict[str, Any], sections: Iterable[tuple[str, contents.Columns]], policies: Policies
     ) -> Self:
-        """Saved contents under other ``policies``, and this table's optimizer, dtype and budget."""
+        """Saved contents under other ``policies``, and this table's optimizer, dtype, budget and device."""
         old = Policies.from_json(saved)
         policies = policies._replace(counting=policies.counting or old.counting)
         filters = {
@@ -190,7 +222,7 @@ class Described:
         changed = {"dtype": self.dtype, **policies.to_json()}
         if old.of_kind(Expiry) != policies.of_kind(Expiry):
             changed["faded_at"] = saved["step"]
-        table = self.from_description(saved | changed, self._optimizer, self.budget)
+        table = self.from_description(saved | changed, self._optimizer, self.budget, self.device)
         useless = {"bloom": len(filters) > 1, "waiting": bool(old.admission and not policies.admission)}
         table.filled(each for each in sections if not useless.get(each[0]))
         table.writable.after_write()
@@ -205,14 +237,28 @@ class Described:
     def take_over(self, other: "Described") -> None:
         """Become ``other``, which has the same dim and kind of optimizer, and is not used again."""
         with self.locks.changes, self.locks.rows:
-            if isinstance(self.store, Store) and isinstance(other.store, Store):
+            if isinstance(self.store, Writable) and isinstance(other.store, Writable):
                 other.store.changes.inherit(self.store.changes)
             vars(self._optimizer).update(vars(other._optimizer))  # Callers may hold on to ours.
-            if isinstance(other.store, Store):
+            if isinstance(other.store, Writable):
                 other.store.layout.optimizer = self._optimizer
             self.store, self._initializer, self._seed = other.store, other._initializer, other._seed
             if isinstance(self.store, Store):  # Until now the old store held the budget.
                 self.store.tiers.fill_memory()
+
+    def _copied(self, optimizer: Optimizer | None, budget: Budget | None, device: Any) -> Self:
+        if self.is_read_only:
+            raise LongtailError(EXPORTS_STAY)
+        return self.from_description(self.describe(), optimizer, budget, device).filled(
+            contents.everything(self)
+        )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """On the same device, while a pickle opens on the CPU."""
+        with self.locks.changes:
+            if isinstance(self.store, FrozenStore):
+                return self.frozen(self.describe(), copy.deepcopy(self.store.sections, memo))
+            return self._copied(None, None, self.device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self.locks.changes:

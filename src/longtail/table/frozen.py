@@ -14,7 +14,7 @@ from longtail.table.allocation import empty_rows
 from longtail.table.contents import Columns
 from longtail.table.distinct import distinct
 from longtail.table.layout import LARGEST, Layout, numpy_dtype
-from longtail.table.store import read_tasks
+from longtail.table.store import OnHost, read_tasks
 
 if TYPE_CHECKING:
     from longtail.table.table import Table
@@ -25,7 +25,8 @@ _NO_IDS = np.empty(0, np.int64)
 _MOST_ROWS = 2**32 - 1
 
 
-class FrozenStore:
+class FrozenStore(OnHost):
+    gpu = None
     waiting = faded_at = 0
     equal_to: tuple[str, str] | None = None  # The version of its export, and its name there.
 
@@ -101,9 +102,9 @@ def freeze(table: "Table", dtype: str) -> Sections:
     codes.sort()
     codes *= np.uint64(pow(int(GOLDEN), -1, 2**64))
     example = _encoded(np.ones((1, table.dim), np.float32), dtype)
-    weights = store.tiers.all[-1].pages.temporary(len(ids) * example.nbytes)
+    weights = store.temporary(len(ids) * example.nbytes)
     weights = weights.view(example.dtype).reshape(len(ids), example.shape[1])
-    zeros = store.tiers.temporary_ids(len(ids) if store.layout.has_initial_weights else 0)
+    zeros = store.temporary(8 * len(ids) * store.layout.has_initial_weights).view(np.int64)
     for piece in store.layout.pieces(len(ids)):
         own, rows = ids[piece].copy(), table.lookup(ids[piece])
         is_kept = rows.any(axis=1)

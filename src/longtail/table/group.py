@@ -10,6 +10,7 @@ from longtail.kernels import frozen, groups, ledger
 from longtail.kernels.threads import run_tasks
 from longtail.table.allocation import empty_rows
 from longtail.table.locks import holding
+from longtail.table.store import Store
 from longtail.table.table import Table
 
 _IDS_PER_THREAD = 4096
@@ -27,7 +28,7 @@ class Lent(NamedTuple):
 class Group:
     """Tables whose records are equally wide. Table ``t`` gets ``ids[starts[t]:starts[t + 1]]``.
 
-    A group of no tables has no records. If one is read-only, all are.
+    All are on the CPU. A group of no tables has no records. If one is read-only, all are.
     """
 
     def __init__(self, tables: Sequence[Table]) -> None:
@@ -70,7 +71,8 @@ class Group:
         occurrences were counted before.
         """
         with holding(self._locks, rows=False):
-            stores, count = [table.writable for table in self._tables], starts[len(self._tables)]
+            stores: list[Any] = [table.writable for table in self._tables]
+            count = starts[len(self._tables)]
             with holding(self._locks, changes=False):
                 for store in stores:
                     store.before_write()
@@ -111,8 +113,8 @@ class Group:
         if counts is not None:
             entries[ledger.COUNT, :count] = counts[:count]
         for table, start, end in () if self._pinned else zip(self._tables, starts, starts[1:], strict=False):
-            if table.budget:
-                table.writable.tiers.expect(ids[start:end])
+            if table.budget and isinstance(table.store, Store):
+                table.store.tiers.expect(ids[start:end])
         self._run(groups.read_tables, count, parts, entries, values, kind)
         waits = _NONE_WAIT if counts is None else entries[ledger.RECORD, :count] == ledger.NO_ROW
         return Lent(values, waits), parts

@@ -1,50 +1,31 @@
 """Gradients that wait for a table's next step. They belong to ids, so the table may change meanwhile."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from longtail.kernels.grouping import sum_repeats
-from longtail.kernels.ledger import MOST_COUNT
-from longtail.kernels.reading import copy_floats
-from longtail.kernels.threads import run_tasks
-from longtail.kernels.writing import MAX_GRADIENT_NORM, sum_of_squares
-from longtail.table.allocation import empty_rows
-from longtail.table.distinct import distinct
+from longtail.kernels.writing import MAX_GRADIENT_NORM
+from longtail.table.arrays import HOST, Arrays, Merged, Shares
 from longtail.table.locks import holding
 from longtail.table.table import Table, unsafe_gradients
 
-_FLOATS_PER_TASK = 1 << 17
 _MERGE_FROM = 1 << 24  # Floats. Past this, memory follows the number of ids and not that of the calls.
 
 
 class _Entry(NamedTuple):
-    ids: np.ndarray
+    ids: Any
     first: int  # Where its gradients start in the buffer.
-    shares: tuple[np.ndarray, ...]  # Those of ``shares_of``, or none if each id has a gradient of its own.
-    repeats: np.ndarray | None  # How many occurrences each id stands for, if not one.
-
-
-class Merged(NamedTuple):
-    ids: np.ndarray  # Distinct.
-    sums: np.ndarray
-    repeats: np.ndarray | None
-
-
-def repeats_for(
-    table: Table, numbers: np.ndarray, count: int, repeats: np.ndarray | None = None
-) -> np.ndarray | None:
-    """How often each of ``count`` distinct ids occurs, given their ``numbers``, if the table counts."""
-    if not table.store.policies.counting:
-        return None
-    return np.minimum(np.bincount(numbers, repeats, count), MOST_COUNT).astype(np.uint32)
+    shares: Shares
+    repeats: Any  # How many occurrences each id stands for, if not one.
 
 
 class Pending:
+    """They are kept on the table's device, and follow it if it moves."""
+
     def __init__(self, table: Table) -> None:
-        self.table = table
-        self._buffer = empty_rows(0, table.dim)  # Kept between steps, as fresh pages are slow.
+        self.table, self._arrays = table, HOST
+        self._buffer = HOST.empty_rows(0, table.dim)  # Kept between steps, as fresh pages are slow.
         self.clear()
 
     def clear(self) -> None:
@@ -57,21 +38,18 @@ class Pending:
     def __bool__(self) -> bool:
         return bool(self._entries)
 
-    def add(
-        self, ids: np.ndarray, grads: np.ndarray, *shares: np.ndarray, repeats: np.ndarray | None = None
-    ) -> None:
+    def add(self, ids: Any, grads: Any, *shares: Any, repeats: Any = None) -> None:
         """Take the arguments of ``Table.take_step``. The float32 ``grads`` are copied, and the rest kept."""
         if self._used > max(_MERGE_FROM // self.table.dim, 2 * self._merged_rows):
             self.merged()
-        first, end = self._used, self._used + len(grads)
-        if end > len(self._buffer):
-            kept, self._buffer = self._buffer, empty_rows(end + end // 2, self.table.dim)
-            self._buffer[:first] = kept[:first]
-        run_tasks(
-            copy_floats, 1 + grads.size // _FLOATS_PER_TASK, self._buffer[first:].ravel(), grads.ravel()
-        )
-        self._used = end
-        self._entries.append(_Entry(ids, first, shares, repeats))
+        with self._followed() as arrays:
+            first, end = self._used, self._used + len(grads)
+            if end > len(self._buffer):
+                kept, self._buffer = self._buffer, arrays.empty_rows(end + end // 2, self.table.dim)
+                self._buffer[:first] = kept[:first]
+            arrays.copy_rows(self._buffer[first:end], arrays.own(grads))
+            self._entries.append(_moved(arrays, _Entry(ids, first, shares, repeats)))
+            self._used = end
 
     def replace(self, gradients: Iterable[Merged]) -> None:
         self._empty()
@@ -80,49 +58,70 @@ class Pending:
 
     def merged(self) -> Merged:
         """The sums may be changed in place."""
-        if self._used != self._merged_rows or len(self._entries) != 1:
-            ids, numbers = distinct(self._ids())
-            sums = np.zeros((len(ids), self.table.dim), np.float32)
-            sum_repeats(self._buffer, *self._shares(), numbers, sums)
-            self.replace([Merged(ids, sums, repeats_for(self.table, numbers, len(ids), self._repeats()))])
-            self._merged_rows = len(ids)
+        with self._followed() as arrays:
+            if self._used != self._merged_rows or len(self._entries) != 1:
+                counting = self.table.store.policies.counting
+                merged = arrays.merged(self._ids(), self._buffer, self._shares(), self._repeats(), counting)
+                self.replace([merged])
+                self._merged_rows = len(merged.ids)
         return Merged(self._entries[0].ids, self._buffer[: self._used], self._entries[0].repeats)
 
     def check(self) -> None:
         """Refuse now what the step would refuse."""
-        count = sum(len(entry.ids) for entry in self._entries)
-        scales = [float(np.abs(entry.shares[1]).max(initial=1)) for entry in self._entries if entry.shares]
-        bound = sum_of_squares(self._buffer[: self._used]) * count**2 * np.max(scales, initial=1) ** 2
-        if not bound <= MAX_GRADIENT_NORM**2 / 2:
-            sums = self.merged().sums
-            if not (np.square(sums, dtype=np.float64).sum(axis=1) <= MAX_GRADIENT_NORM**2 * 0.99).all():
-                raise unsafe_gradients(sums)
+        with self._followed() as arrays:
+            count, pooled = (
+                sum(len(each.ids) for each in self._entries),
+                (e for e in self._entries if e.shares),
+            )
+            scale = np.max([float(abs(each.shares[1]).max()) for each in pooled if len(each.ids)], initial=1)
+            if (
+                not arrays.squares(self._buffer[: self._used]) * count**2 * scale**2
+                <= MAX_GRADIENT_NORM**2 / 2
+            ):
+                sums = self.merged().sums
+                if not (arrays.row_squares(sums) <= MAX_GRADIENT_NORM**2 * 0.99).all():
+                    raise unsafe_gradients(sums)
 
     def apply(self) -> None:
-        shares = self._shares() if any(entry.shares for entry in self._entries) else ()
-        self.table.take_step(self._ids(), self._buffer[: self._used], *shares, repeats=self._repeats())
+        with self._followed():
+            shares = self._shares() if any(entry.shares for entry in self._entries) else ()
+            self.table.take_step(self._ids(), self._buffer[: self._used], *shares, repeats=self._repeats())
         self.clear()
 
-    def _ids(self) -> np.ndarray:
-        return _joined([entry.ids for entry in self._entries], np.int64)
+    def _followed(self) -> Arrays:
+        if self.table.store.gpu is not self._arrays.gpu:
+            with self.table.store.arrays() as arrays:
+                entries = [_moved(arrays, entry) for entry in self._entries]
+                self._buffer, self._entries = arrays.own(self._buffer[: self._used]), entries
+                self._arrays = arrays
+        return self._arrays
 
-    def _repeats(self) -> np.ndarray | None:
+    def _ids(self) -> Any:
+        return self._arrays.joined([entry.ids for entry in self._entries])
+
+    def _repeats(self) -> Any:
         if all(entry.repeats is None for entry in self._entries):
             return None
-        own = [np.ones(len(e.ids), np.uint32) if e.repeats is None else e.repeats for e in self._entries]
-        return _joined(own, np.uint32)
+        arrays = self._arrays
+        return arrays.joined(
+            [
+                arrays.positions(np.ones(len(e.ids), np.uint32)) if e.repeats is None else e.repeats
+                for e in self._entries
+            ]
+        )
 
-    def _shares(self) -> tuple[np.ndarray, np.ndarray]:
+    def _shares(self) -> Shares:
         sources, scales = [], []
         for ids, first, shares, _ in self._entries:
-            own = shares or (np.arange(len(ids), dtype=np.uint32), np.ones(len(ids), np.float32))
-            sources.append(own[0] + np.uint32(first) if first else own[0])
+            own = shares or self._arrays.single_shares(len(ids))
+            sources.append(own[0] + first if first else own[0])
             scales.append(own[1])
-        return _joined(sources, np.uint32), _joined(scales, np.float32)
+        return self._arrays.joined(sources), self._arrays.joined(scales)
 
 
-def _joined(vectors: list[np.ndarray], dtype: type) -> np.ndarray:
-    return vectors[0] if len(vectors) == 1 else np.concatenate([np.empty(0, dtype), *vectors])
+def _moved(arrays: Arrays, entry: _Entry) -> _Entry:
+    shares = entry.shares and (arrays.positions(entry.shares[0]), arrays.own(entry.shares[1]))
+    return _Entry(arrays.own(entry.ids), entry.first, shares, arrays.positions(entry.repeats))
 
 
 def apply_together(pendings: Iterable[Pending]) -> None:

@@ -1,22 +1,26 @@
-"""A table's records, and all that it knows of its ids. Callers check arguments and hold the table's locks."""
+"""A table's records in memory and on disk. Callers check arguments and hold the table's locks."""
 
+import contextlib
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from longtail.kernels import ledger, pooling, raw_ftrl, reading, upkeep, writing
 from longtail.kernels.grouping import CHUNK
-from longtail.kernels.index import ADDRESS, NO_INDEX, WAITS
+from longtail.kernels.index import NO_INDEX
 from longtail.kernels.records import Form
 from longtail.kernels.threads import run_tasks
-from longtail.policies import BloomFilter, LfuCap, LruCap, Policies
-from longtail.table.allocation import scratch
-from longtail.table.bloom import Bloom, check_filters_fit
+from longtail.policies import Policies
+from longtail.table.allocation import empty_rows, scratch
+from longtail.table.arrays import HOST, Arrays, Shares
+from longtail.table.bloom import check_filters_fit
 from longtail.table.budget import Budget
-from longtail.table.changes import Changes
-from longtail.table.eviction import hold_cap
 from longtail.table.layout import Layout
-from longtail.table.tiers import Tiers, all_with
+from longtail.table.tier import Chosen
+from longtail.table.tiers import Tiers
+from longtail.table.writable import Writable
 
 _IDS_PER_READ = 4096  # A task of this size outlasts the waking of a thread.
 _IDS_PER_PART = 8192
@@ -29,50 +33,56 @@ def read_tasks(count: int, dim: int) -> int:
     return 1 + count * (1 + dim // 64) // _IDS_PER_READ
 
 
-class Store:
+class OnHost:
+    """What is the same for an export."""
+
+    dim: int
+
+    def arrays(self, *given: Any) -> Arrays:
+        return HOST
+
+    def read_bags(self, kernel: Any, bags: pooling.Bags, max_norm: float, *arrays: np.ndarray) -> None:
+        """Run one of the kernels in ``pooling``."""
+        raise NotImplementedError
+
+    def pooled(self, bags: pooling.Bags) -> np.ndarray:
+        self.read_bags(pooling.pool, bags, math.inf, out := empty_rows(len(bags[1]) - 1, self.dim))
+        return out
+
+    def weight_grads(self, bags: pooling.Bags, grads: np.ndarray) -> np.ndarray:
+        out = np.empty(len(bags[0]), np.float32)
+        self.read_bags(pooling.gradients, bags, math.inf, grads, empty_rows(0, self.dim), out)
+        return out
+
+
+class Store(OnHost, Writable):
     def __init__(self, layout: Layout, policies: Policies, budget: Budget | None) -> None:
-        self.layout, self.dim, self.policies = layout, layout.dim, policies
-        self._ledger = np.zeros(ledger.LEDGER_LENGTH, np.int64)
-        self._ledger_at = self._ledger.ctypes.data
-        self._ledger[ledger.THRESHOLD] = policies.admission.n if policies.admission else 0
-        self.tiers = Tiers(self._ledger, layout.stored_size, policies.counting, budget)
-        self.changes = Changes(self._ledger)
-        # The version of a checkpoint and the name of a table in it, if it has not changed from that.
-        self.equal_to: tuple[str, str] | None = None
-        self._cap = policies.of_kind(LfuCap, LruCap)
         check_filters_fit([policies.admission], budget)
-        self.bloom = Bloom(policy, self._ledger) if (policy := policies.of_kind(BloomFilter)) else None
-        self.faded_at = 0  # The step up to which an expiry has halved the filter's counts.
-        self.tiers.set_aside(self.bloom.nbytes if self.bloom else 0)
-
-    def __len__(self) -> int:
-        return self._ledger.item(ledger.ROWS)
-
-    @property
-    def waiting(self) -> int:
-        return self._ledger.item(ledger.WAITING)
-
-    @property
-    def step(self) -> int:
-        return self._ledger.item(ledger.STEP)
-
-    @step.setter
-    def step(self, step: int) -> None:
-        self._ledger[ledger.STEP] = step
+        super().__init__(layout, policies, contextlib.nullcontext)
+        self._ledger_at = self._ledger.ctypes.data
+        self.tiers = Tiers(self._ledger, layout.stored_size, policies.counting, budget)
+        if bloom := self.bloom:
+            fields = [ledger.BLOOM, ledger.BLOOM_LINES, ledger.BLOOM_EPOCHS]
+            self._ledger[fields] = bloom.lines.ctypes.data, len(bloom.lines), bloom.epochs.ctypes.data
+            self.tiers.set_aside(bloom.nbytes)
 
     @property
     def nbytes(self) -> int:
         hot = self.tiers.all[0]
         return hot.index.nbytes + hot.records.nbytes + (self.bloom.nbytes if self.bloom else 0)
 
-    def ids(self, *, waiting: bool = False) -> np.ndarray:
-        """In ascending order."""
-        ids, start = self.tiers.temporary_ids(self.waiting if waiting else len(self)), 0
-        for piece, _ in self.tiers.choose(all_with(WAITS if waiting else ADDRESS)) if len(ids) else ():
-            ids[start : start + len(piece)] = piece
-            start += len(piece)
-        ids.sort()
-        return ids
+    def temporary(self, size: int) -> np.ndarray:
+        return self.tiers.all[-1].pages.temporary(size)
+
+    def expect(self, count: int) -> None:
+        self.tiers.expected = count
+
+    def secure(self, count: int) -> None:
+        self.tiers.secure(count)
+
+    def choose(self, test: upkeep.Test, share: float = 1) -> Iterator[Chosen]:
+        for tier in self.tiers.all:
+            yield from tier.choose(test, share)
 
     def contains(self, ids: np.ndarray) -> np.ndarray:
         (records,) = scratch.arrays((np.int64, len(ids)))
@@ -92,20 +102,11 @@ class Store:
         run_tasks(kernel, tasks, source, bags, max_norm, *arrays)
 
     def marks(self, ids: np.ndarray) -> np.ndarray:
-        """As ``ledger`` lays them out, or -1 for an id that neither has a row nor waits for one."""
         marks = np.empty(len(ids), np.int64)
         self._swap_marks(ids, marks, False)
         return marks
 
-    def update(
-        self,
-        rule: Any,
-        ids: np.ndarray,
-        grads: np.ndarray,
-        shares: tuple[np.ndarray, ...],
-        repeats: np.ndarray | None,
-    ) -> bool:
-        """Take one step, or return False with nothing changed if a gradient is not safe to apply."""
+    def update(self, rule: Any, ids: np.ndarray, grads: np.ndarray, shares: Shares, repeats: Any) -> bool:
         sources, scales = shares or (_NO_POSITIONS, _NO_SCALES)
         gradients = grads, sources, scales, _NO_POSITIONS if repeats is None else repeats
         plan, totals, _ = self._plan(ledger.UPDATE, ids, gradients, summing=True)
@@ -117,7 +118,6 @@ class Store:
     def update_raw(
         self, rule: Any, ids: np.ndarray, grads: np.ndarray, scale: float, *, summing: bool
     ) -> bool:
-        """``update`` by a rule that is not the optimizer's: see ``raw_ftrl``. Only sums are checked."""
         plan, totals, work = self._plan(ledger.UPDATE, ids, _alone(grads), summing=summing)
         if not totals[ledger.REFUSED]:
             form = self.layout.fresh_under(rule) if totals[ledger.NEW_ROWS] else self.layout.fresh()
@@ -126,33 +126,21 @@ class Store:
         return not totals[ledger.REFUSED]
 
     def assign(self, rule: Any, ids: np.ndarray, values: np.ndarray, marks: np.ndarray | None = None) -> None:
-        """Values of no width make the ids wait. No policy runs, so that a table can be restored in pieces."""
         kind = ledger.ASSIGN if values.shape[1] else ledger.WAIT
         plan, totals, _ = self._plan(kind, ids, _alone(values), summing=False)
         self._write(writing.assign_values, kind, plan, totals, self.layout.fresh(), rule, values)
         if marks is not None:
             self._swap_marks(ids, marks, True)
 
-    def remove(self, ids: np.ndarray) -> int:
-        if not len(ids):
-            return 0
-        self.before_write()
-        self.changes.note_removal(ids)
+    def _remove(self, ids: np.ndarray) -> int:
         return self.tiers.remove(ids)
 
-    def note_version(self, folder: str, version: str, name: str) -> None:
-        self.changes.note_version(folder, version)
-        self.equal_to = version, name
-
     def before_write(self) -> None:
-        self.equal_to = None
+        super().before_write()
         self.tiers.before_write()
 
     def after_write(self) -> None:
-        if self._cap:
-            hold_cap(self, self._cap)
-        if self.bloom:
-            self.bloom.fade_if_full()
+        super().after_write()
         self.tiers.after_write()
 
     def handle(self) -> tuple[int, ...]:

@@ -1,18 +1,17 @@
 """``Table``: the calls that users make, with their checks and locks."""
 
-import math
 import os
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from longtail.errors import LongtailError
-from longtail.kernels import pooling
 from longtail.kernels.ledger import COUNT_BITS, MOST_COUNT
 from longtail.kernels.writing import MAX_GRADIENT_NORM
-from longtail.table.allocation import empty_rows
-from longtail.table.arguments import as_bags, as_finite, as_floats, as_ids, as_whole
+from longtail.table.arguments import as_whole
+from longtail.table.arrays import HOST, Arrays
 from longtail.table.budget import Budget, Folder, budget_of
 from longtail.table.described import Described
 from longtail.table.eviction import evict
@@ -30,6 +29,9 @@ class Table(Described):
     ``admission`` and ``eviction`` decide which ids have rows; ``counting`` keeps counts and ages even
     without them. Weights are stored as ``dtype``. Rows beyond ``memory`` are kept under ``spill_dir``.
 
+    With ``device="cuda"`` the table is on a GPU, and also takes PyTorch's, CuPy's and JAX's arrays there.
+    A result is then of the same kind as the ids.
+
     >>> import longtail as lt
     >>> table = lt.Table(dim=2, optimizer=lt.Sgd(lr=0.5), initializer=lt.Zeros())
     >>> table.update([7, -1, 7], [[1, 0], [0, 4], [1, 0]])
@@ -39,27 +41,32 @@ class Table(Described):
 
     def lookup(self, ids: ArrayLike) -> np.ndarray:
         """A copy of each id's row, in shape ``ids.shape + (dim,)``. Never changes the table."""
-        return self._read(as_ids(ids), self.dim)
+        with self.locks.rows, self.store.arrays(ids) as arrays:
+            return arrays.result(self._read(arrays, arrays.ids(ids), self.dim))
 
     def slots(self, ids: ArrayLike) -> dict[str, np.ndarray]:
         """A copy of each id's optimizer state, by the slot's name."""
-        return self.writable.layout.split(self.read_records(as_ids(ids)))
+        with self.locks.rows, self.store.arrays(ids) as arrays:
+            layout = self.writable.layout
+            slots = layout.split(self._read(arrays, arrays.ids(ids), layout.width))
+            return {name: arrays.result(arrays.copy(slot)) for name, slot in slots.items()}
 
     def counts(self, ids: ArrayLike) -> np.ndarray:
         """How often each id has occurred in updates, or 0 if it has no row and no exact count."""
-        return np.maximum(self._marks(ids), 0) & MOST_COUNT
+        with self.locks.rows, self.store.arrays(ids) as arrays:
+            return arrays.result(self._marks(arrays.ids(ids)).clip(0) & MOST_COUNT)
 
     def ages(self, ids: ArrayLike) -> np.ndarray:
         """The steps since each id was last updated or assigned, or -1 if it has no row and no exact count."""
-        with self.locks.rows:
-            marks = self._marks(ids)
-            return np.where(marks < 0, -1, self.step - (marks >> COUNT_BITS))
+        with self.locks.rows, self.store.arrays(ids) as arrays:
+            marks = self._marks(arrays.ids(ids))
+            return arrays.result(arrays.library.where(marks < 0, -1, self.step - (marks >> COUNT_BITS)))
 
     def contains(self, ids: ArrayLike) -> np.ndarray:
         """Whether each id has a stored row."""
-        keys = as_ids(ids)
-        with self.locks.rows:
-            return self.store.contains(keys.ravel()).reshape(keys.shape)
+        with self.locks.rows, self.store.arrays(ids) as arrays:
+            keys = arrays.ids(ids)
+            return arrays.result(self.store.contains(keys.ravel()).reshape(keys.shape))
 
     def __contains__(self, key: int) -> bool:
         return bool(self.contains(key))
@@ -84,30 +91,32 @@ class Table(Described):
 
     def update(self, ids: ArrayLike, grads: ArrayLike) -> None:
         """Take one optimizer step. The gradients of a repeated id are summed first."""
-        keys = as_ids(ids)
-        gradient = as_floats("grads", grads, (*keys.shape, self.dim))
-        self.take_step(keys.ravel(), gradient.reshape(-1, self.dim))
+        with self.locks.changes, self.store.arrays(ids, grads) as arrays:
+            keys = arrays.ids(ids)
+            gradient = arrays.floats("grads", grads, (*keys.shape, self.dim))
+            self.take_step(keys.ravel(), gradient.reshape(-1, self.dim))
 
     def assign(self, ids: ArrayLike, rows: ArrayLike, slots: Mapping[str, ArrayLike] | None = None) -> None:
         """Set rows, and with ``slots`` all their optimizer state. Of a repeated id, the last row stays.
 
         Without ``slots`` the state is kept, except that FTRL's linear term is set to reproduce the row.
         """
-        keys = as_ids(ids)
-        values = as_finite("rows", rows, (*keys.shape, self.dim))
-        self.writable.layout.check_fit("rows", values)
-        if slots is not None:
-            values = self.store.layout.join(values, slots)
-        with self.locks.changes, self.locks.rows:
-            rule = self.store.layout.aligning_rule() if slots is None else None
-            self.writable.assign(rule, keys.ravel(), values.reshape(-1, values.shape[-1]))
-            self.writable.after_write()
+        given = slots.values() if isinstance(slots, Mapping) else ()
+        with self.locks.changes, self.store.arrays(ids, rows, *given) as arrays:
+            keys, store = arrays.ids(ids), self.writable
+            values = arrays.finite("rows", rows, (*keys.shape, self.dim))
+            store.layout.check_fit("rows", values)
+            if slots is not None:
+                values = store.layout.join(arrays, values, slots)
+            with self.locks.rows:
+                rule = store.layout.aligning_rule() if slots is None else None
+                store.assign(rule, keys.ravel(), values.reshape(-1, values.shape[-1]))
+                store.after_write()
 
     def remove(self, ids: ArrayLike) -> int:
         """Forget ids, so that they are like new ones, and return how many were stored."""
-        keys = as_ids(ids).ravel()
-        with self.locks.changes, self.locks.rows:
-            return self.writable.remove(keys)
+        with self.locks.changes, self.locks.rows, self.store.arrays(ids) as arrays:
+            return self.writable.remove(arrays.host(arrays.ids(ids)).ravel())
 
     def evict(self) -> int:
         """Run the ``eviction`` policies, and return how many rows went.
@@ -136,13 +145,12 @@ class Table(Described):
         >>> table.lookup_pooled([5, 6, 6], offsets=[0, 2, 2, 3], combiner="mean").tolist()
         [[2.0], [0.0], [3.0]]
         """
-        bags = as_bags(ids, offsets, weights, combiner)
-        if _are_singles(bags):
-            return self._read(bags[0], self.dim)
-        out = empty_rows(len(bags[1]) - 1, self.dim)
-        with self.locks.rows:
-            self.store.read_bags(pooling.pool, bags, math.inf, out)
-        return out
+        with self.locks.rows, self.store.arrays(ids, offsets, weights) as arrays:
+            bags = arrays.bags(ids, offsets, weights, combiner)
+            are_singles = arrays.are_singles(bags)
+            return arrays.result(
+                self._read(arrays, bags[0], self.dim) if are_singles else self.store.pooled(bags)
+            )
 
     def update_pooled(
         self,
@@ -154,9 +162,10 @@ class Table(Described):
         combiner: str = "sum",
     ) -> None:
         """Take one optimizer step, given the gradient of what ``lookup_pooled`` returned."""
-        bags = as_bags(ids, offsets, weights, combiner)
-        gradient = as_finite("grads", grads, (len(bags[1]) - 1, self.dim))
-        self.take_step(bags[0], gradient, *shares_of(bags))
+        with self.locks.changes, self.store.arrays(ids, offsets, weights, grads) as arrays:
+            bags = arrays.bags(ids, offsets, weights, combiner)
+            gradient = arrays.finite("grads", grads, (len(bags[1]) - 1, self.dim))
+            self.take_step(bags[0], gradient, *arrays.shares(bags))
 
     def pooled_weight_grads(
         self,
@@ -168,12 +177,10 @@ class Table(Described):
         combiner: str = "sum",
     ) -> np.ndarray:
         """The gradient of ``weights``, given that of ``lookup_pooled``'s result. Call it before the step."""
-        bags = as_bags(ids, offsets, weights, combiner)
-        gradient = as_floats("grads", grads, (len(bags[1]) - 1, self.dim))
-        out = np.empty(len(bags[0]), np.float32)
-        with self.locks.rows:
-            self.store.read_bags(pooling.gradients, bags, math.inf, gradient, empty_rows(0, self.dim), out)
-        return out
+        with self.locks.rows, self.store.arrays(ids, offsets, weights, grads) as arrays:
+            bags = arrays.bags(ids, offsets, weights, combiner)
+            gradient = arrays.floats("grads", grads, (len(bags[1]) - 1, self.dim))
+            return arrays.result(self.store.weight_grads(bags, gradient))
 
     def save(self, path: Path, *, incremental: bool = False) -> None:
         """Write a checkpoint to the folder ``path``. A crash leaves the old checkpoint or the new one.
@@ -192,6 +199,7 @@ class Table(Described):
         column: str | None = None,
         memory: int | str | Budget | None = None,
         spill_dir: Folder = None,
+        device: Any = None,
     ) -> "Table":
         """Read what ``save`` or ``export`` wrote. Damage raises ``CheckpointError``, which names the file.
 
@@ -199,7 +207,7 @@ class Table(Described):
         """
         from longtail.checkpoint import tables
 
-        return tables.load(path, column, budget_of(memory, spill_dir))
+        return tables.load(path, column, budget_of(memory, spill_dir), device)
 
     def refresh(self, path: Path, *, column: str | None = None) -> bool:
         """Become what ``load`` would give, by reading only the new deltas if those are enough.
@@ -225,55 +233,33 @@ class Table(Described):
     # What follows serves models and adapters. A record is the weights, then each slot.
 
     def read_records(self, ids: np.ndarray) -> np.ndarray:
-        return self._read(ids, self.store.layout.width)
+        return self._read(HOST, ids, self.store.layout.width)
 
-    def read_into(self, ids: np.ndarray, out: np.ndarray) -> None:
+    def read_into(self, ids: Any, out: Any) -> None:
         """Fill a contiguous float32 matrix with each id's weights, or its record if it is that wide."""
         with self.locks.rows:
             self.store.read(ids, out)
 
-    def take_step(
-        self, ids: np.ndarray, grads: np.ndarray, *shares: np.ndarray, repeats: np.ndarray | None = None
-    ) -> None:
-        """``update`` on checked arrays. ``shares`` are those of ``shares_of``, if ``grads`` are of bags.
-
-        ``repeats`` says how many occurrences each id stands for, as uint32.
-        """
+    def take_step(self, ids: Any, grads: Any, *shares: Any, repeats: Any = None) -> None:
+        """``update`` on the store's own kind of arrays, which are checked. See ``Shares`` and ``Merged``."""
         with self.locks.changes, self.locks.rows:
             store = self.writable
             if not store.update(self._optimizer.rule(store.step + 1), ids, grads, shares, repeats):
                 raise unsafe_gradients(grads)
 
-    def _marks(self, ids: ArrayLike) -> np.ndarray:
-        keys = as_ids(ids)
-        with self.locks.rows:
-            if not self.writable.policies.counting:
-                raise LongtailError("This table keeps no counts or ages. Create it with counting=True.")
-            return self.writable.marks(keys.ravel()).reshape(keys.shape)
+    def _marks(self, ids: Any) -> Any:
+        if not self.writable.policies.counting:
+            raise LongtailError("This table keeps no counts or ages. Create it with counting=True.")
+        return self.writable.marks(ids.ravel()).reshape(ids.shape)
 
-    def _read(self, ids: np.ndarray, width: int) -> np.ndarray:
-        out = empty_rows(ids.size, width)
-        self.read_into(ids.ravel(), out)
+    def _read(self, arrays: Arrays, ids: Any, width: int) -> Any:
+        keys = ids.ravel()
+        self.read_into(keys, out := arrays.empty_rows(len(keys), width))
         return out.reshape(*ids.shape, width)
 
 
-def _are_singles(bags: pooling.Bags) -> bool:
-    """Whether each bag is one id with no weight, as is usual where bags hold every feature of a model."""
-    ids, offsets, weights, _ = bags
-    return len(offsets) == len(ids) + 1 and not len(weights) and bool((offsets[1:] > offsets[:-1]).all())
-
-
-def shares_of(bags: pooling.Bags) -> tuple[np.ndarray, ...]:
-    """Each id's bag, and its share of that bag's gradient; or nothing, if each bag is one id."""
-    if _are_singles(bags):
-        return ()
-    sources, scales = np.empty(len(bags[0]), np.uint32), np.empty(len(bags[0]), np.float32)
-    pooling.spread_bags(bags, sources, scales)
-    return sources, scales
-
-
-def unsafe_gradients(grads: np.ndarray) -> ValueError:
+def unsafe_gradients(grads: Any) -> ValueError:
     return ValueError(
         f"grads must be finite, and each id's sum below {MAX_GRADIENT_NORM:g} in norm, got "
-        f"{np.abs(grads).max():g}. The table is unchanged. Lower the learning rate or clip the gradients."
+        f"{float(abs(grads).max()):g}. The table is unchanged. Lower the learning rate or clip the gradients."
     )

@@ -1,7 +1,7 @@
 """An index and its records, in memory or on disk."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -17,6 +17,7 @@ _SAMPLE = 32_768
 _REMOVED_PER_TASK = 4096
 
 Chosen = tuple[np.ndarray, np.ndarray]  # Ids and their ranks.
+Chooser = Callable[[upkeep.Test, float], Iterator[Chosen]]
 
 
 class Tier:
@@ -60,8 +61,8 @@ class Tier:
             yield chosen[0], chosen[-1]
 
 
-def _below(tiers: Sequence[Tier], test: upkeep.Test, share: float = 1) -> Chosen:
-    ids, ranks = zip(*(piece for tier in tiers for piece in tier.choose(test, share)), strict=True)
+def _below(choose: Chooser, test: upkeep.Test, share: float = 1) -> Chosen:
+    ids, ranks = zip(*choose(test, share), strict=True)
     return np.concatenate(ids), np.concatenate(ranks)
 
 
@@ -73,18 +74,18 @@ def _nth(chosen: Chosen, n: int) -> tuple[int, int]:
     return int(rank), int(np.partition(ids[ranks == rank], n)[n])
 
 
-def lowest(tiers: Sequence[Tier], bits: int, order: int, count: int, among: int) -> Chosen:
+def lowest(choose: Chooser, bits: int, order: int, count: int, among: int) -> Chosen:
     """Exactly the ``count`` ids of lowest rank, of the ``among`` whose words have one of ``bits``.
 
     A sample says how far up they reach, so that few others are ever listed.
     """
-    chosen = sample = _below(tiers, (bits, order, LAST, LAST), min(_SAMPLE / among, 1))
+    chosen = sample = _below(choose, (bits, order, LAST, LAST), min(_SAMPLE / among, 1))
     expected = len(sample[0]) * count / among
     margin = 4 * math.sqrt(expected) + 4
     while len(chosen[0]) < (among if chosen is sample else count):
         reach, margin = int(expected + margin), 4 * margin
         chosen = _below(
-            tiers, (bits, order, *(_nth(sample, reach) if reach < len(sample[0]) else (LAST,) * 2))
+            choose, (bits, order, *(_nth(sample, reach) if reach < len(sample[0]) else (LAST,) * 2))
         )
     (ids, ranks), (rank, last) = chosen, _nth(chosen, count - 1)
     kept = ranks - (ids <= last) < rank

@@ -6,7 +6,6 @@ has room. An id on disk moves there when it is updated twice in a short time, an
 
 import contextlib
 import weakref
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -30,7 +29,7 @@ from longtail.table.allocation import Pages
 from longtail.table.budget import Budget
 from longtail.table.index import MOST_BYTES_PER_MARKED_ID
 from longtail.table.spill import Spill
-from longtail.table.tier import Chosen, Tier, lowest
+from longtail.table.tier import Tier, lowest
 
 HOT, COLD = 0, 1
 ANY = ADDRESS | WAITS
@@ -49,7 +48,7 @@ class Tiers:
         self._ledger, self._record_size, self.budget = ledger, record_size, budget
         self.all = [Tier(Pages(), record_size, is_marked or budget is not None)]
         self.bytes_per_id = record_size + MOST_BYTES_PER_MARKED_ID
-        self.expected = 0  # Ids on their way from a checkpoint. An index of the right size is never rehashed.
+        self.expected = 0  # Ids on their way from a checkpoint.
         self._granted = [0, 0]  # For ids, and for what else the table keeps in memory.
         self._wishes, self._horizon = _NO_ADDRESSES, 0  # That is the step of the last id sent to disk.
         if budget:
@@ -66,14 +65,6 @@ class Tiers:
 
     def held(self, tier: int) -> int:
         return self._ledger.item(HELD + tier)
-
-    def choose(self, test: upkeep.Test) -> Iterator[Chosen]:
-        for tier in self.all:
-            yield from tier.choose(test)
-
-    def temporary_ids(self, count: int) -> np.ndarray:
-        """Room for a list of ids, on disk if the table is."""
-        return self.all[-1].pages.temporary(8 * count).view(np.int64)
 
     def set_aside(self, size: int) -> None:
         if self.budget:
@@ -167,7 +158,7 @@ class Tiers:
             lacking, held = wished - self._room(wished), self.held(HOT)
             if lacking > 0 and held:
                 count = min(max(lacking, held // _MOVED_AT_ONCE), held)
-                idle, ranks = lowest(self.all[:COLD], ANY, upkeep.BY_STEP, count, held)
+                idle, ranks = lowest(self.all[HOT].choose, ANY, upkeep.BY_STEP, count, held)
                 self._move(HOT, idle)
                 self._horizon = int(ranks.max()) >> COUNT_BITS
             self._move(COLD, ids[: self._room(wished)])

@@ -15,6 +15,7 @@ import torch.distributed as dist
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from longtail.errors import LongtailError
 from longtail.table import Table
 from longtail.table.pending import Pending
 
@@ -45,6 +46,10 @@ class _Staged(list):
         self.clear()
 
 
+def as_tensor(array: Any) -> torch.Tensor:
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else array
+
+
 def is_parallel(group: Any = None) -> bool:
     return dist.is_available() and dist.is_initialized() and dist.get_world_size(group) > 1
 
@@ -54,8 +59,21 @@ class Link(torch.nn.Parameter):
 
     waiting: Waiting
     staged: "weakref.WeakValueDictionary[int, _Staged]"
+    moves_table = True
 
-    def stage(self, *gradient: np.ndarray) -> None:
+    def bring_table(self, device: torch.device) -> None:
+        """An export, or a table that spills to disk, stays on the CPU and feeds any device from there."""
+        table = self.waiting.table
+        if self.moves_table and device.type in ("cpu", "cuda") and not (table.is_read_only or table.budget):
+            try:
+                table.to(device)
+            except LongtailError as error:
+                error.add_note(
+                    "To feed the model from a table on the CPU, make its module with move_table=False."
+                )
+                raise
+
+    def stage(self, *gradient: Any) -> None:
         """Hold a gradient until autograd accumulates the link's, which ``torch.autograd.grad`` never does."""
         staged = self.staged.setdefault(torch._C._current_graph_task_id(), _Staged())
         staged.append(gradient)
@@ -103,7 +121,7 @@ class Link(torch.nn.Parameter):
             raise TypeError("A table's grad cannot be replaced. Change it in place, as in grad.mul_(0.5).")
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _copied, (self.waiting.table, self.data, self.requires_grad)
+        return _copied, (self.waiting.table, self.data, self.requires_grad, self.moves_table)
 
     __deepcopy__ = None  # type: ignore[assignment]  # So that `deepcopy` goes by `__reduce_ex__`.
 
@@ -113,7 +131,8 @@ def link_of(table: Table) -> Link:
         link = _links.get(id(table))
         if link is None:
             with torch.inference_mode(False):
-                link = _links[id(table)] = Link(torch.zeros(1, device="cpu"))
+                place = table.store.gpu.place if table.store.gpu else "cpu"
+                link = _links[id(table)] = Link(torch.zeros(1, device=place))
             link.waiting, link.staged = Waiting(table), weakref.WeakValueDictionary()
             link.register_post_accumulate_grad_hook(Link.commit)
         return link
@@ -124,9 +143,11 @@ def link_at(handle: torch.Tensor) -> Link:
     return _links[int(handle)]
 
 
-def _copied(table: Table, data: torch.Tensor, requires_grad: bool) -> Link:
+def _copied(table: Table, data: torch.Tensor, requires_grad: bool, moves_table: bool) -> Link:
     link = link_of(table)
-    link.data, link.requires_grad = data, requires_grad
+    link.data, link.requires_grad, link.moves_table = data, requires_grad, moves_table
+    if data.is_cuda:  # A pickled table opens on the CPU.
+        link.bring_table(data.device)
     return link
 
 
@@ -184,7 +205,7 @@ class _Gradient(torch.Tensor):
             waiting.exchange()
         if not waiting or not len(waiting.merged().ids):
             return torch.zeros(1)  # An empty tensor has no largest value.
-        sums = torch.from_numpy(waiting.merged().sums)
+        sums = as_tensor(waiting.merged().sums)
         if unscales:  # A dense optimizer may list the link too, and be unscaled in its turn.
             sums, waiting.is_unscaled = sums.clone() if waiting.is_unscaled else sums, True
         return sums

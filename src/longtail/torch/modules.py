@@ -2,8 +2,8 @@
 
 import operator
 import weakref
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,7 @@ _last_seen: "weakref.WeakKeyDictionary[Table, tuple[str, weakref.ref[Tensor]]]" 
 
 
 class _TableModule(nn.Module):
-    def __init__(self, table: Table, padding_idx: int | None) -> None:
+    def __init__(self, table: Table, padding_idx: int | None, move_table: bool) -> None:
         super().__init__()
         if not isinstance(table, Table):
             raise TypeError(
@@ -30,7 +30,14 @@ class _TableModule(nn.Module):
             )
         self.table, self.embedding_dim, self.link = table, table.dim, link_of(table)
         self.padding_idx = None if padding_idx is None else int(as_ids(operator.index(padding_idx)))
+        self.link.moves_table &= bool(move_table)
         self._find_table()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """This is how PyTorch moves a module."""
+        if (device := fn(self.link.detach()).device) != self.link.device:
+            self.link.bring_table(device)
+        return super()._apply(fn, recurse)
 
     def _find_table(self) -> None:
         with torch.inference_mode(False):
@@ -43,7 +50,7 @@ class _TableModule(nn.Module):
         rows = Lookup.apply(
             link, self._handle, ids, offsets, weights, mode, self.padding_idx, self.embedding_dim
         )
-        return rows.to(link.device, link.dtype)
+        return rows.to(link.dtype)
 
     def extra_repr(self) -> str:
         return repr(self.table) + ("" if self.padding_idx is None else f", padding_idx={self.padding_idx}")
@@ -95,13 +102,15 @@ def _check_ids(ids: Any) -> None:
 class Embedding(_TableModule):
     """``nn.Embedding`` over a table. The id ``padding_idx`` reads as zeros and is never stored.
 
+    The table follows ``to(device)``. With ``move_table=False`` it stays, and its rows are sent over.
+
     >>> import longtail as lt
     >>> Embedding(lt.Table(dim=4))(torch.tensor([[7, -1, 2**63 - 1]])).shape
     torch.Size([1, 3, 4])
     """
 
-    def __init__(self, table: Table, padding_idx: int | None = None) -> None:
-        super().__init__(table, padding_idx)
+    def __init__(self, table: Table, padding_idx: int | None = None, *, move_table: bool = True) -> None:
+        super().__init__(table, padding_idx, move_table)
 
     def forward(self, input: Tensor) -> Tensor:
         _check_ids(input)
@@ -124,8 +133,9 @@ class EmbeddingBag(_TableModule):
         *,
         include_last_offset: bool = False,
         padding_idx: int | None = None,
+        move_table: bool = True,
     ) -> None:
-        super().__init__(table, padding_idx)
+        super().__init__(table, padding_idx, move_table)
         if mode not in _MODES:
             raise ValueError(f"mode must be one of {', '.join(_MODES)}, got {mode!r}.")
         self.mode, self.include_last_offset = mode, include_last_offset
@@ -150,7 +160,9 @@ class EmbeddingBag(_TableModule):
     def _bounds(self, input: Tensor, offsets: Tensor | None) -> Tensor:
         """Where each bag starts, and then where the last one ends."""
         if input.dim() == 2 and offsets is None:
-            return input.offsets() if input.is_nested else torch.arange(len(input) + 1) * input.shape[1]  # type: ignore[attr-defined]
+            if input.is_nested:
+                return input.offsets()  # type: ignore[attr-defined]
+            return torch.arange(len(input) + 1, device=input.device) * input.shape[1]
         if input.dim() != 1 or offsets is None or offsets.dim() != 1:
             raise ValueError(
                 "input must be a matrix with no offsets, or a vector with a vector of offsets, got shapes "

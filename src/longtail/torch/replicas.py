@@ -8,6 +8,7 @@ import torch.distributed as dist
 import xxhash
 
 from longtail.table import Table, contents
+from longtail.table.arrays import HOST, Merged
 from longtail.torch.links import Waiting
 
 
@@ -29,14 +30,14 @@ class Replicas:
                     for piece in itertools.chain(contents.everything(table), [None]):
                         self._broadcast(piece)
                 else:
-                    copy = Table.from_description(saved, table.optimizer, table.budget)
+                    copy = Table.from_description(saved, table.optimizer, table.budget, table.device)
                     table.take_over(copy.filled(iter(lambda: self._broadcast(None), None)))
 
     def exchange(self) -> None:
         """Replace each rank's gradients by their mean, unless that is done."""
         if all(each.is_exchanged for each in self._waiting):
             return
-        everyone = self._gather([each.merged() if each else None for each in self._waiting])
+        everyone = self._gather([_on_host(each) if each else None for each in self._waiting])
         for each, parts in zip(self._waiting, zip(*everyone, strict=True), strict=True):
             each.replace(part._replace(sums=part.sums / self._size) for part in filter(None, parts))
             each.is_exchanged = True
@@ -68,7 +69,11 @@ class Replicas:
         return box[0]
 
 
+def _on_host(waiting: Waiting) -> Merged:
+    return Merged._make(map(HOST.host, waiting.merged()))
+
+
 def _used(waiting: Waiting) -> dict[str, str]:
-    ids, sums = waiting.merged()[:2] if waiting else (np.empty(0, np.int64), np.empty(0))
+    ids, sums = _on_host(waiting)[:2] if waiting else (np.empty(0, np.int64), np.empty(0))
     arrays = {"rows' checksum": waiting.table.read_records(ids), "gradients' checksum": sums}
     return {name: xxhash.xxh3_64_hexdigest(array.ravel().data) for name, array in arrays.items()}

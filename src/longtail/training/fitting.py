@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from longtail._devices import gpu_named
 from longtail.data.batches import Batch
 from longtail.data.files import Files, Given
 from longtail.data.schema import Schema
@@ -38,12 +39,14 @@ class Job(NamedTuple):
     budget: Budget | None = None
     embeddings: Sequence[Sequence[str]] = ()  # Pairs of a column and a saved table.
     is_part: bool = False  # One pass in order, over rows that need not be like the whole.
+    device: Any = None
 
 
 def fit(
     job: Job, trained: Trained | None, progress: Progress | None, keeper: Keeper, reporter: Reporter
 ) -> Trained:
     """Go on from ``trained`` and from ``progress``, if any. The result's ``last_run`` has the metrics."""
+    gpu = gpu_named(job.device)
     files, settings = job.files, trained.settings if trained else job.settings
     schema = trained.model.schema if trained else structure.outline(settings, files)
     may_shuffle = progress.plan is not None if progress else settings.epochs != 1 and not job.is_part
@@ -57,6 +60,7 @@ def fit(
     with contextlib.closing(Intake(files, schema, may_shuffle)) as data:
         batches = data.start(reporter, None if trained else settings)
         trained = trained or Trained(new_model(schema, settings, job.budget), settings)
+        trained.model.gpu = gpu
         reporter.schema(schema)
         upkeep.check_policies(trained.model, settings, job.budget, reporter, data.is_small)
         model, valid = trained.model, _validation_rows(schema, job, keep=data.is_small)

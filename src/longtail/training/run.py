@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from longtail import checkpoint
+from longtail._devices import gpu_named
 from longtail.checkpoint import folder as folders
 from longtail.data.files import Files
 from longtail.data.listing import fingerprint
@@ -35,6 +36,7 @@ class Request(NamedTuple):
     publish_every: float | None = None
     budget: Budget | None = None
     embeddings: Sequence[Sequence[str]] = ()  # Pairs of a column and a saved table.
+    device: str | None = None
 
 
 def train(request: Request, reporter: Reporter) -> dict[str, Any]:
@@ -44,6 +46,7 @@ def train(request: Request, reporter: Reporter) -> dict[str, Any]:
         raise LongtailError(f"{out} is a file, and --out must name a folder.")
     if math.isnan(request.save_every + (request.publish_every or 0)):
         raise LongtailError("--save-every and --publish-every take a number of seconds, got nan.")
+    gpu_named(request.device)  # Fail before a large model is loaded.
     with contextlib.ExitStack() as stack:
         if not out.exists():
             stack.callback(folders.tidy, out)
@@ -51,7 +54,15 @@ def train(request: Request, reporter: Reporter) -> dict[str, Any]:
         trained, progress, files = _starting_point(request, reporter)
         keeper = FolderKeeper(out, request.paths, request.save_every, request.publish_every)
         stack.callback(keeper.release_signals)
-        job = Job(files, request.settings, request.valid, request.dialect, request.budget, request.embeddings)
+        job = Job(
+            files,
+            request.settings,
+            request.valid,
+            request.dialect,
+            request.budget,
+            request.embeddings,
+            device=request.device,
+        )
         trained = fit(job, trained, progress, keeper, reporter)
         checkpoint.save(trained.to_state(), out, incremental=request.publish_every is not None)
         folders.delete(out / UNFINISHED)

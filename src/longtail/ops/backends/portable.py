@@ -5,7 +5,7 @@ Each also returns whether the indices were valid. Invalid ones are clipped befor
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -103,37 +103,61 @@ def fill_empty_rows_grad(xp: Portable, reverse: Any, grads: Any) -> tuple[Any, .
     return (xp.take(grads, positions), xp.sum_in_order(unnamed)), lib.all(inside(reverse, len(grads)))
 
 
-def look_up(xp: Portable, params: Any, indices: Any, ids: Any, weights: Any, how: Lookup) -> tuple[Any, Any]:
-    lib, count, matrix = xp.library, math.prod(how.sizes), params.reshape(len(params), math.prod(how.row))
-    valid, bags = _all_inside(indices, how.sizes), lib.zeros_like(ids)
+class Entries(NamedTuple):
+    bags: Any
+    kept: Any
+    ids: Any
+    weights: Any
+
+
+def entries_of(xp: Portable, indices: Any, ids: Any, weights: Any, how: Lookup, limit: int | None) -> Any:
+    """Whether a lookup's entries are valid, and the entries. Without a ``limit``, every id has a row."""
+    valid, bags = _all_inside(indices, how.sizes), xp.library.zeros_like(ids)
     for axis, size in enumerate(how.sizes):
         bags = bags * size + indices[:, axis].clip(0, size - 1)
-    kept = ids >= 0 if how.is_safe else ids == ids
+    kept = ids >= 0 if how.is_safe and limit is not None else ids == ids
     if not how.is_safe:
         valid = valid & (bags[1:] >= bags[:-1]).all()
     elif how.drops_weights:
         kept = kept & (weights > 0)
-    valid = valid & (inside(ids, len(params)) | ~kept).all()
-    if xp.is_differentiated(matrix):  # Else a frequent id's gradient would be summed in 16 bits.
-        matrix = _widened(xp, matrix)
-    rows = _widened(xp, xp.take(matrix, ids.clip(0, len(params) - 1)))
+    if limit is not None:
+        valid, ids = valid & (inside(ids, limit) | ~kept).all(), ids.clip(0, limit - 1)
+    return valid, Entries(bags, kept, ids, weights)
+
+
+def rows_of(xp: Portable, matrix: Any, ids: Any, max_norm: float, kept: Any = None) -> Any:
+    rows = _widened(xp, xp.take(matrix, ids))
+    return _clipped(xp, rows if kept is None else xp.library.where(kept[:, None], rows, 0), max_norm)
+
+
+def pool(xp: Portable, matrix: Any, entries: Entries, count: int, how: Lookup) -> Any:
+    lib, (bags, kept, ids, weights) = xp.library, entries
+    rows = rows_of(xp, matrix, ids, how.max_norm, kept if how.is_safe else None)  # No dropped NaN passes.
     scales = xp.cast(kept, xp.dtype(rows))
-    if how.is_safe:  # A dropped entry must not pass on a NaN.
-        rows = lib.where(kept[:, None], rows, 0)
-    rows = _clipped(xp, rows, how.max_norm)
     if weights is not None:
         scales = lib.where(kept, weights, 0)
         rows = rows * scales[:, None]
     pooled = xp.sum_into(count, bags, rows)
-    if how.combiner != "sum":
-        divisors = xp.sum_into(count, bags, scales if how.combiner == "mean" else scales * scales)
-        nonzero = lib.where(divisors == 0, 1, divisors)  # Else the gradient would be NaN.
-        pooled = (
-            pooled
-            * lib.where(divisors == 0, 0, 1 / (nonzero if how.combiner == "mean" else nonzero**0.5))[:, None]
-        )
+    if how.combiner == "sum":
+        return pooled
+    divisors = xp.sum_into(count, bags, scales if how.combiner == "mean" else scales * scales)
+    nonzero = lib.where(divisors == 0, 1, divisors)  # Else the gradient would be NaN.
+    return (
+        pooled
+        * lib.where(divisors == 0, 0, 1 / (nonzero if how.combiner == "mean" else nonzero**0.5))[:, None]
+    )
+
+
+def look_up(
+    xp: Portable, params: Any, indices: Any, ids: Any, weights: Any, how: Lookup, pool: Any = pool
+) -> tuple[Any, Any]:
+    lib, count, matrix = xp.library, math.prod(how.sizes), params.reshape(len(params), math.prod(how.row))
+    valid, entries = entries_of(xp, indices, ids, weights, how, len(params))
+    if xp.is_differentiated(matrix):  # Else a frequent id's gradient would be summed in 16 bits.
+        matrix = _widened(xp, matrix)
+    pooled = pool(xp, matrix, entries, count, how)
     if how.default_id is not None:
-        is_empty = xp.sum_into(count, bags, lib.where(kept, 1, 0)) == 0
+        is_empty = xp.sum_into(count, entries.bags, lib.where(entries.kept, 1, 0)) == 0
         default = _clipped(xp, _widened(xp, matrix[how.default_id][None]), how.max_norm)
         pooled = lib.where(is_empty[:, None], default, pooled)
     return xp.cast(pooled, xp.dtype(params)).reshape(how.sizes + how.row), valid

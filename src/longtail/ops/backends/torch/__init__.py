@@ -1,4 +1,4 @@
-"""The PyTorch backend: Numba's kernels on plain CPU tensors, and PyTorch's own ops on all others."""
+"""The PyTorch backend: Numba's kernels on plain CPU and CUDA tensors, and PyTorch's own ops on others."""
 
 from longtail.ops.backends.torch import kernels
 from longtail.ops.backends.torch.arrays import BACKEND

@@ -74,7 +74,10 @@ class TorchBackend(Portable):
         return value if _is_dense(value, torch.int64, device) else super().indices(op, name, value, device)
 
     def upload(self, op: str, name: str, array: np.ndarray, device: Any) -> Any:
-        return from_numpy(array.copy()).to(device or torch.get_default_device())
+        device = (
+            device or torch.get_default_device()
+        )  # CUDA takes the values at once, and need not be waited for.
+        return from_numpy(array.copy()).to(device, non_blocking=str(device).startswith("cuda"))
 
     def host(self, array: Any) -> np.ndarray:
         if not torch._C._are_functorch_transforms_active():

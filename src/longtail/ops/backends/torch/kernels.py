@@ -1,6 +1,7 @@
 """The array ops on PyTorch tensors, with autograd."""
 
 import functools
+import importlib.util
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from longtail._devices import gpu_named
 from longtail.ops.apply import shared_memory
 from longtail.ops.backends import numpy as on_numpy
 from longtail.ops.backends import portable
@@ -21,11 +23,10 @@ _PLAIN = {torch.Tensor, torch.nn.Parameter}
 _FUSED_FROM = 1 << 15  # Numbers in each term. Below that, the way to Numba and back costs more than it saves.
 
 
-def _suits_numba(*tensors: Any) -> bool:
-    """Whether these are just memory on the CPU, and no tracer or transform needs to see the ops on them."""
+def _are_plain(*tensors: Any) -> bool:
+    """Whether these are just memory, and no tracer or transform needs to see the ops on them."""
     if (
         torch.compiler.is_compiling()
-        or not tensors[0].is_cpu
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or torch._C._get_tracing_state()
@@ -33,6 +34,22 @@ def _suits_numba(*tensors: Any) -> bool:
     ):
         return False
     return _PLAIN.issuperset(map(type, tensors))
+
+
+def _suits_numba(*tensors: Any) -> bool:
+    return tensors[0].is_cpu and _are_plain(*tensors)
+
+
+def _gpu_for(*tensors: Any) -> Any:
+    """The GPU on which our own kernels can take these, if any."""
+    return _gpu_at(tensors[0].device) if _are_plain(*tensors) else None
+
+
+@functools.cache
+def _gpu_at(device: torch.device) -> Any:
+    """On ROCm, and without numba-cuda, PyTorch's own ops run on the device."""
+    is_ours = device.type == "cuda" and torch.version.cuda and importlib.util.find_spec("numba_cuda")
+    return gpu_named(device) if is_ours else None
 
 
 def _indices(tensor: Any) -> np.ndarray:
@@ -57,7 +74,7 @@ class _Computed(torch.autograd.Function):
     def forward(context: Any, result: Any, gradient: Any, needed: Any, *inputs: Any) -> Any:
         context.gradient = gradient
         context.save_for_backward(*needed)  # So autograd notices if they change before the backward pass.
-        return from_numpy(result)
+        return result()
 
     @staticmethod
     def backward(context: Any, grad: Any) -> Any:
@@ -66,10 +83,13 @@ class _Computed(torch.autograd.Function):
 
 def _tracked(result: Any, inputs: Sequence[Any], gradient: Callable[..., Any], *needed: Any) -> Any:
     """``result`` as a tensor. ``gradient(grad, *needed)`` gives those of ``inputs``."""
+    tensor = result if isinstance(result, torch.Tensor) else from_numpy(result)
     for each in inputs:
         if each is not None and each.requires_grad and torch.is_grad_enabled():
-            return _Computed.apply(result, gradient, needed, *inputs)
-    return from_numpy(result)
+            return _Computed.apply(
+                lambda: tensor, gradient, needed, *inputs
+            )  # Or it would count as an input.
+    return tensor
 
 
 @register("torch", NUMBERS, "add_n")
@@ -100,13 +120,20 @@ def fill_empty_rows(
         result = on_numpy.fill.fill_empty_rows(
             op, _indices(indices), to_numpy(values), shape, to_numpy(default), capacity
         )
-        if result is None:
-            return None
-        reverse, count = torch.from_numpy(result[3]), result[4]
-        filled = _tracked(
-            result[1], [values, default], lambda grad, at: fill_empty_rows_grad(at, grad[:count]), reverse
+        return result and _filled(
+            torch.from_numpy(result[0]),
+            result[1],
+            *map(torch.from_numpy, result[2:4]),
+            result[4],
+            values,
+            default,
         )
-        return torch.from_numpy(result[0]), filled, torch.from_numpy(result[2]), reverse, count
+    if gpu := _gpu_for(values, indices, default):
+        from longtail.ops.backends.cuda import fill
+
+        with gpu.working():
+            result = fill.fill_empty_rows(gpu, indices, values, shape, default, capacity)
+        return result and _filled(*result, values, default)
     room = len(values) + shape[0] if capacity is None else capacity
     result, valid = portable.fill_empty_rows(
         BACKEND, indices, as_signed(values), shape, as_signed(default), room
@@ -122,11 +149,24 @@ def fill_empty_rows(
     return (out_indices, viewed_like(out_values, values), empty, reverse, count) if is_valid else None
 
 
+def _filled(*given: Any) -> tuple[Any, ...]:
+    """A kernel's results, with the gradient of its values attached."""
+    indices, filled, empty, reverse, count, *inputs = given
+    filled = _tracked(filled, inputs, lambda grad, at: fill_empty_rows_grad(at, grad[:count]), reverse)
+    return indices, filled, empty, reverse, count
+
+
 @register("torch", NUMBERS, "sparse_fill_empty_rows_grad", "ragged_fill_empty_rows_grad")
 def fill_empty_rows_grad(reverse: Any, grads: Any) -> Any:
-    if _suits_numba(grads, reverse) and not (grads.requires_grad and torch.is_grad_enabled()):
+    is_final = not BACKEND.is_differentiated(grads)
+    if is_final and _suits_numba(grads, reverse):
         result = on_numpy.fill.fill_empty_rows_grad(_indices(reverse), to_numpy(grads))
         return result and tuple(map(from_numpy, result))
+    if is_final and (gpu := _gpu_for(grads, reverse)):
+        from longtail.ops.backends.cuda import fill
+
+        with gpu.working():
+            return fill.fill_empty_rows_grad(gpu, reverse, grads)
     result, valid = portable.fill_empty_rows_grad(BACKEND, reverse, as_signed(grads))
     return [viewed_like(each, grads) for each in result] if _is_valid(valid, "fill_empty_rows_grad") else None
 
@@ -134,10 +174,18 @@ def fill_empty_rows_grad(reverse: Any, grads: Any) -> Any:
 @register("torch", FLOATS, *LOOKUPS)
 def look_up(params: Any, indices: Any, ids: Any, weights: Any, how: Lookup) -> Any:
     inputs = (params, indices, ids, weights)
-    if not _suits_numba(params, indices, ids, params if weights is None else weights):
+    tensors = inputs[: 3 if weights is None else 4]
+    if _suits_numba(*tensors):
+        result = _look_up_on_numba(*inputs, how)
+    elif gpu := _gpu_for(*tensors):
+        from longtail.ops.backends.cuda import lookup
+
+        with gpu.working(), torch.no_grad():
+            result, valid = portable.look_up(BACKEND, *inputs, how, functools.partial(lookup.pool, gpu))
+            result = result.detach() if valid else None
+    else:
         result, valid = portable.look_up(BACKEND, *inputs, how)
         return result if _is_valid(valid, "embedding_lookup_sparse") else None
-    result = _look_up_on_numba(*inputs, how)
     return (
         None if result is None else _tracked(result, inputs, functools.partial(_look_up_grads, how), *inputs)
     )
@@ -153,13 +201,14 @@ def _look_up_on_numba(params: Any, indices: Any, ids: Any, weights: Any, how: Lo
 def _look_up_grads(how: Lookup, grad: Any, params: Any, indices: Any, ids: Any, weights: Any) -> list[Any]:
     inputs = (params, indices, ids, weights)
     wanted = [each is not None and each.requires_grad for each in inputs]
-    if torch.is_grad_enabled() or not _suits_numba(grad):  # The gradient is to be differentiated in turn.
+    is_final = not torch.is_grad_enabled()  # Else the gradient is to be differentiated in turn.
+    if not (is_final and _suits_numba(grad)):
         with torch.enable_grad():
             # Through views, or a path from `params` to `weights` would be counted here and by the caller.
             views: list[Any] = [each if each is None else each.view_as(each) for each in inputs]
             result, _ = portable.look_up(BACKEND, views[0], indices, ids, views[3], how)
         leaves = [each for each, is_wanted in zip(views, wanted, strict=True) if is_wanted]
-        grads = iter(torch.autograd.grad(result, leaves, grad, create_graph=True))
+        grads = iter(torch.autograd.grad(result, leaves, grad, create_graph=not is_final))
         return [next(grads) if is_wanted else None for is_wanted in wanted]
     used, rows, of_weights = _look_up_on_numba(*inputs, how, grad)
     of_params = None
@@ -182,7 +231,15 @@ def sparse_apply(op: str, state: Any, grad: Any, indices: Any, settings: Any, _:
     with torch.no_grad(), on_numpy.apply.STEPPING:
         if not portable.step_is_valid(BACKEND, len(state[0]), grad, indices):
             return None
-        turns, grad = portable.turns(BACKEND, indices), grad.clone()  # It may be a view of the state.
+        grad = grad.clone()  # It may be a view of the state.
+        fits = grad.element_size() >= 4 and all(each.is_contiguous() and not each.is_neg() for each in state)
+        if fits and (gpu := _gpu_for(*state, grad, indices)):
+            from longtail.ops.backends.cuda import apply
+
+            with gpu.working():
+                apply.sparse_apply(gpu, state, grad, indices, settings)
+            return *state, True
+        turns = portable.turns(BACKEND, indices)
         for chosen in turns.argsort().split(turns.bincount().tolist()) if len(turns) else ():
             rows = indices[chosen]
             new = portable.stepped(BACKEND, [each[rows] for each in state], grad[chosen], settings)

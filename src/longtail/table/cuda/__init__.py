@@ -1,0 +1,1 @@
+"""A table whose index and rows are in a GPU's memory."""
