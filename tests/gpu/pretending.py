@@ -106,6 +106,8 @@ class _Ops(TorchDispatchMode):
         name, given = func.overloadpacket.__name__, _tensors(args, kwargs)
         if name == "copy_" or not any(map(is_on_gpu, given)):
             return func(*args, **kwargs or {})
+        if name == "add_" and not all(is_on_gpu(each) for each in given if each.ndim):  # As gradients add up.
+            raise RuntimeError("add_: Expected all tensors to be on the same device.")
         is_masked = name == "index" and any(each.dtype is torch.bool for each in given[1:])
         watch.syncs += name in _SYNCING or is_masked
         if any(each.alias_info is None and str(each.type) == "Tensor" for each in func._schema.returns):

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 import re
 from pathlib import Path
 
@@ -14,8 +15,8 @@ from torch import nn
 
 import longtail as lt
 
-from .conftest import HAS_GPU
-from .test_tables import assert_close, twins
+from .conftest import HAS_GPU, needs_stand_ins
+from .test_tables import assert_close, failing_after, twins
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -104,6 +105,30 @@ def test_a_gradient_that_is_not_finite_changes_no_table():
     with pytest.raises(ValueError, match="finite"):
         lt.torch.Optimizer(modules).step()
     assert [table.step for table in tables] == [0, 0]
+
+
+def test_rows_can_be_changed_in_place():
+    embedding = lt.torch.Embedding(lt.Table(1, lt.Sgd(1.0), initializer=lt.Zeros(), device="cuda"))
+    embedding(torch.tensor([[5]])).mul_(2).sum().backward()
+    lt.torch.Optimizer(embedding).step()
+    assert embedding.table.lookup(5) == -2
+
+
+@needs_stand_ins
+def test_whichever_allocation_fails_no_table_steps_and_no_gradient_is_lost():
+    modules = nn.ModuleList(
+        lt.torch.EmbeddingBag(lt.Table(1, lt.Sgd(1.0), initializer=lt.Zeros()), "sum") for _ in "ab"
+    )
+    sparse = lt.torch.Optimizer(modules.cuda())
+    sum(each(torch.arange(9)[None]).sum() for each in modules).backward()
+    for call in (modules[1].link.waiting.merged, sparse.step):
+        for allowed in itertools.count():
+            assert [each.table.step for each in modules] == [0, 0]
+            with failing_after(allowed):
+                call()
+                break
+        assert allowed > 5
+    assert [each.table.lookup(np.arange(9)).tolist() for each in modules] == [[[-1]] * 9] * 2
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="the compiler needs a real device")

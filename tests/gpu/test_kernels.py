@@ -86,7 +86,7 @@ def test_a_launch_reaches_the_driver_with_pointers_and_the_stream(compiling_for,
     """All of the real ``Gpu.launch`` and of numba-cuda's runs, but for the calls that need a driver."""
     compiling_for((9, 0))
     launches, stream = [], cuda.cudadrv.driver.Stream(cuda.cudadrv.driver.binding.CUstream(77), external=True)
-    monkeypatch.setattr("numba.cuda.dispatcher._Kernel.bind", lambda kernel: None)
+    monkeypatch.setattr("numba.cuda.dispatcher._Kernel.bind", lambda kernel: kernel.library.get_cubin())
     monkeypatch.setattr(
         "numba.cuda.codegen.CUDACodeLibrary.get_cufunc", lambda _: types.SimpleNamespace(kernel=0)
     )

@@ -1,5 +1,6 @@
 """A table on the GPU beside one on the CPU."""
 
+import contextlib
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -228,6 +229,23 @@ def test_threads_share_a_table():
     assert table.lookup(np.arange(41))[:, 0].tolist() == [-40] + [-1] * 40
 
 
+def test_a_table_that_grew_in_inference_mode_works_outside_it():
+    with torch.inference_mode():
+        table = train_steps(lt.Table(2, admission=lt.BloomFilter(2, ids=50), device="cuda"), 0, size=200)
+    assert train_steps(table, 1, vocabulary=300).remove([0, 1]) == 2
+
+
+@contextlib.contextmanager
+def failing_after(allocations):
+    watch.allocations_left = allocations
+    try:
+        yield
+    except lt.OutOfGpuMemory as error:
+        assert "cuda:0 is out of memory" in str(error)
+    finally:
+        watch.allocations_left = None
+
+
 CALLS = {
     "update": lambda table: table.update(np.arange(400) // 2, np.ones((400, 64))),
     "pooled": lambda table: table.update_pooled(np.arange(400) // 2, [0, 400], np.ones((1, 64))),
@@ -249,14 +267,9 @@ def test_whichever_allocation_fails_the_table_is_intact(name, monkeypatch):
     table, undisturbed = new(), new()
     before = contents(table)
     for allowed in range(200):
-        watch.allocations_left = allowed
-        try:
+        with failing_after(allowed):
             CALLS[name](table)
             break
-        except lt.OutOfGpuMemory as error:
-            assert "cuda:0 is out of memory" in str(error)
-        finally:
-            watch.allocations_left = None
         assert contents(table) == before
     CALLS[name](undisturbed)
     assert allowed > 5 and contents(table) == contents(undisturbed)

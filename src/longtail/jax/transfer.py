@@ -74,7 +74,9 @@ def pull(table: Table, ids: Any, *, padding_id: int | None = None) -> Pulled:
         table.read_into(keys, rows[: len(keys)])
         rows[len(keys) :] = 0
         if arrays.gpu:
-            rows = jax.dlpack.from_dlpack(rows)
+            from longtail.kernels.cuda.callers import as_array
+
+            rows = as_array("jax", rows)
     moved = jax.device_put((rows, jax.tree.unflatten(structure, places)))
     return Pulled(moved[0], moved[1], keys, table, None if repeats is None else repeats[len(padding) :])
 

@@ -1,6 +1,6 @@
 """Gradients that wait for a table's next step. They belong to ids, so the table may change meanwhile."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,9 +44,7 @@ class Pending:
             self.merged()
         with self._followed() as arrays:
             first, end = self._used, self._used + len(grads)
-            if end > len(self._buffer):
-                kept, self._buffer = self._buffer, arrays.empty_rows(end + end // 2, self.table.dim)
-                self._buffer[:first] = kept[:first]
+            self._reserve(end)
             arrays.copy_rows(self._buffer[first:end], arrays.own(grads))
             self._entries.append(_moved(arrays, _Entry(ids, first, shares, repeats)))
             self._used = end
@@ -62,11 +60,12 @@ class Pending:
             if self._used != self._merged_rows or len(self._entries) != 1:
                 counting = self.table.store.policies.counting
                 merged = arrays.merged(self._ids(), self._buffer, self._shares(), self._repeats(), counting)
+                self._reserve(len(merged.ids))  # First, or running out of memory would lose them all.
                 self.replace([merged])
                 self._merged_rows = len(merged.ids)
         return Merged(self._entries[0].ids, self._buffer[: self._used], self._entries[0].repeats)
 
-    def check(self) -> None:
+    def _check(self) -> None:
         """Refuse now what the step would refuse."""
         with self._followed() as arrays:
             count, pooled = (
@@ -82,11 +81,26 @@ class Pending:
                 if not (arrays.row_squares(sums) <= MAX_GRADIENT_NORM**2 * 0.99).all():
                     raise unsafe_gradients(sums)
 
-    def apply(self) -> None:
-        with self._followed():
+    def prepared(self, is_first: bool) -> Callable[[], None]:
+        """The step, once all that could refuse it is done. The first of several may still refuse itself."""
+        table = self.table
+        with self._followed() as arrays:
+            if not (is_first or arrays.gpu):
+                self._check()
             shares = self._shares() if any(entry.shares for entry in self._entries) else ()
-            self.table.take_step(self._ids(), self._buffer[: self._used], *shares, repeats=self._repeats())
-        self.clear()
+            ids, grads, repeats = self._ids(), self._buffer[: self._used], self._repeats()
+            if not arrays.gpu:
+                return lambda: table.take_step(arrays, ids, grads, *shares, repeats=repeats)
+            if step := table.writable.prepared(
+                table.optimizer.rule(table.step + 1), ids, grads, shares, repeats
+            ):
+                return step
+            raise unsafe_gradients(grads)
+
+    def _reserve(self, rows: int) -> None:
+        if rows > len(self._buffer):
+            kept, self._buffer = self._buffer, self._arrays.empty_rows(rows + rows // 2, self.table.dim)
+            self._buffer[: self._used] = kept[: self._used]
 
     def _followed(self) -> Arrays:
         if self.table.store.gpu is not self._arrays.gpu:
@@ -128,7 +142,7 @@ def apply_together(pendings: Iterable[Pending]) -> None:
     """Take one step on each table that has gradients, or on none if any are refused."""
     waiting = [pending for pending in pendings if pending]
     with holding([pending.table.locks for pending in waiting]):
-        for pending in waiting[1:]:  # The first step checks itself.
-            pending.check()
-        for pending in waiting:
-            pending.apply()
+        steps = [pending.prepared(pending is waiting[0]) for pending in waiting]
+        for pending, step in zip(waiting, steps, strict=True):
+            step()
+            pending.clear()

@@ -41,32 +41,35 @@ class Table(Described):
 
     def lookup(self, ids: ArrayLike) -> np.ndarray:
         """A copy of each id's row, in shape ``ids.shape + (dim,)``. Never changes the table."""
-        with self.locks.rows, self.store.arrays(ids) as arrays:
+        with self.store.arrays(ids) as arrays:
             return arrays.result(self._read(arrays, arrays.ids(ids), self.dim))
 
     def slots(self, ids: ArrayLike) -> dict[str, np.ndarray]:
         """A copy of each id's optimizer state, by the slot's name."""
-        with self.locks.rows, self.store.arrays(ids) as arrays:
+        with self.store.arrays(ids) as arrays:
             layout = self.writable.layout
             slots = layout.split(self._read(arrays, arrays.ids(ids), layout.width))
             return {name: arrays.result(arrays.copy(slot)) for name, slot in slots.items()}
 
     def counts(self, ids: ArrayLike) -> np.ndarray:
         """How often each id has occurred in updates, or 0 if it has no row and no exact count."""
-        with self.locks.rows, self.store.arrays(ids) as arrays:
-            return arrays.result(self._marks(arrays.ids(ids)).clip(0) & MOST_COUNT)
+        with self.store.arrays(ids) as arrays:
+            return arrays.result(self._marks(arrays, arrays.ids(ids)).clip(0) & MOST_COUNT)
 
     def ages(self, ids: ArrayLike) -> np.ndarray:
         """The steps since each id was last updated or assigned, or -1 if it has no row and no exact count."""
-        with self.locks.rows, self.store.arrays(ids) as arrays:
-            marks = self._marks(arrays.ids(ids))
-            return arrays.result(arrays.library.where(marks < 0, -1, self.step - (marks >> COUNT_BITS)))
+        with self.store.arrays(ids) as arrays:
+            keys = arrays.ids(ids)
+            with self.locks.rows:
+                marks, step = self._marks(arrays, keys), self.step
+            return arrays.result(arrays.library.where(marks < 0, -1, step - (marks >> COUNT_BITS)))
 
     def contains(self, ids: ArrayLike) -> np.ndarray:
         """Whether each id has a stored row."""
-        with self.locks.rows, self.store.arrays(ids) as arrays:
+        with self.store.arrays(ids) as arrays:
             keys = arrays.ids(ids)
-            return arrays.result(self.store.contains(keys.ravel()).reshape(keys.shape))
+            with self.locks.rows:
+                return arrays.result(self._store(arrays).contains(keys.ravel()).reshape(keys.shape))
 
     def __contains__(self, key: int) -> bool:
         return bool(self.contains(key))
@@ -91,10 +94,10 @@ class Table(Described):
 
     def update(self, ids: ArrayLike, grads: ArrayLike) -> None:
         """Take one optimizer step. The gradients of a repeated id are summed first."""
-        with self.locks.changes, self.store.arrays(ids, grads) as arrays:
+        with self.store.arrays(ids, grads) as arrays:
             keys = arrays.ids(ids)
             gradient = arrays.floats("grads", grads, (*keys.shape, self.dim))
-            self.take_step(keys.ravel(), gradient.reshape(-1, self.dim))
+            self.take_step(arrays, keys.ravel(), gradient.reshape(-1, self.dim))
 
     def assign(self, ids: ArrayLike, rows: ArrayLike, slots: Mapping[str, ArrayLike] | None = None) -> None:
         """Set rows, and with ``slots`` all their optimizer state. Of a repeated id, the last row stays.
@@ -102,21 +105,24 @@ class Table(Described):
         Without ``slots`` the state is kept, except that FTRL's linear term is set to reproduce the row.
         """
         given = slots.values() if isinstance(slots, Mapping) else ()
-        with self.locks.changes, self.store.arrays(ids, rows, *given) as arrays:
-            keys, store = arrays.ids(ids), self.writable
+        with self.store.arrays(ids, rows, *given) as arrays:
+            keys, layout = arrays.ids(ids), self.writable.layout
             values = arrays.finite("rows", rows, (*keys.shape, self.dim))
-            store.layout.check_fit("rows", values)
+            layout.check_fit("rows", values)
             if slots is not None:
-                values = store.layout.join(arrays, values, slots)
-            with self.locks.rows:
+                values = layout.join(arrays, values, slots)
+            with self.locks.changes, self.locks.rows:
+                store = self._store(arrays)
                 rule = store.layout.aligning_rule() if slots is None else None
                 store.assign(rule, keys.ravel(), values.reshape(-1, values.shape[-1]))
                 store.after_write()
 
     def remove(self, ids: ArrayLike) -> int:
         """Forget ids, so that they are like new ones, and return how many were stored."""
-        with self.locks.changes, self.locks.rows, self.store.arrays(ids) as arrays:
-            return self.writable.remove(arrays.host(arrays.ids(ids)).ravel())
+        with self.store.arrays(ids) as arrays:
+            keys = arrays.host(arrays.ids(ids)).ravel()
+        with self.locks.changes, self.locks.rows:
+            return self.writable.remove(keys)
 
     def evict(self) -> int:
         """Run the ``eviction`` policies, and return how many rows went.
@@ -145,12 +151,12 @@ class Table(Described):
         >>> table.lookup_pooled([5, 6, 6], offsets=[0, 2, 2, 3], combiner="mean").tolist()
         [[2.0], [0.0], [3.0]]
         """
-        with self.locks.rows, self.store.arrays(ids, offsets, weights) as arrays:
+        with self.store.arrays(ids, offsets, weights) as arrays:
             bags = arrays.bags(ids, offsets, weights, combiner)
-            are_singles = arrays.are_singles(bags)
-            return arrays.result(
-                self._read(arrays, bags[0], self.dim) if are_singles else self.store.pooled(bags)
-            )
+            if arrays.are_singles(bags):
+                return self._read(arrays, bags[0], self.dim)
+            with self.locks.rows:
+                return arrays.result(self._store(arrays).pooled(bags))
 
     def update_pooled(
         self,
@@ -162,10 +168,10 @@ class Table(Described):
         combiner: str = "sum",
     ) -> None:
         """Take one optimizer step, given the gradient of what ``lookup_pooled`` returned."""
-        with self.locks.changes, self.store.arrays(ids, offsets, weights, grads) as arrays:
+        with self.store.arrays(ids, offsets, weights, grads) as arrays:
             bags = arrays.bags(ids, offsets, weights, combiner)
             gradient = arrays.finite("grads", grads, (len(bags[1]) - 1, self.dim))
-            self.take_step(bags[0], gradient, *arrays.shares(bags))
+            self.take_step(arrays, bags[0], gradient, *arrays.shares(bags))
 
     def pooled_weight_grads(
         self,
@@ -177,10 +183,11 @@ class Table(Described):
         combiner: str = "sum",
     ) -> np.ndarray:
         """The gradient of ``weights``, given that of ``lookup_pooled``'s result. Call it before the step."""
-        with self.locks.rows, self.store.arrays(ids, offsets, weights, grads) as arrays:
+        with self.store.arrays(ids, offsets, weights, grads) as arrays:
             bags = arrays.bags(ids, offsets, weights, combiner)
             gradient = arrays.floats("grads", grads, (len(bags[1]) - 1, self.dim))
-            return arrays.result(self.store.weight_grads(bags, gradient))
+            with self.locks.rows:
+                return arrays.result(self._store(arrays).weight_grads(bags, gradient))
 
     def save(self, path: Path, *, incremental: bool = False) -> None:
         """Write a checkpoint to the folder ``path``. A crash leaves the old checkpoint or the new one.
@@ -233,28 +240,38 @@ class Table(Described):
     # What follows serves models and adapters. A record is the weights, then each slot.
 
     def read_records(self, ids: np.ndarray) -> np.ndarray:
-        return self._read(HOST, ids, self.store.layout.width)
+        self.read_into(ids, out := HOST.empty_rows(len(ids), self.store.layout.width))
+        return out
 
     def read_into(self, ids: Any, out: Any) -> None:
         """Fill a contiguous float32 matrix with each id's weights, or its record if it is that wide."""
         with self.locks.rows:
             self.store.read(ids, out)
 
-    def take_step(self, ids: Any, grads: Any, *shares: Any, repeats: Any = None) -> None:
-        """``update`` on the store's own kind of arrays, which are checked. See ``Shares`` and ``Merged``."""
+    def take_step(self, arrays: Arrays, ids: Any, grads: Any, *shares: Any, repeats: Any = None) -> None:
+        """``update`` on checked arrays. See ``Shares`` and ``Merged`` for the last two."""
         with self.locks.changes, self.locks.rows:
-            store = self.writable
-            if not store.update(self._optimizer.rule(store.step + 1), ids, grads, shares, repeats):
+            rule = self._optimizer.rule(self.writable.step + 1)
+            if not self._store(arrays).update(rule, ids, grads, shares, repeats):
                 raise unsafe_gradients(grads)
 
-    def _marks(self, ids: Any) -> Any:
-        if not self.writable.policies.counting:
-            raise LongtailError("This table keeps no counts or ages. Create it with counting=True.")
-        return self.writable.marks(ids.ravel()).reshape(ids.shape)
+    def _store(self, arrays: Arrays) -> Any:
+        """Arguments are converted before a lock is taken, as that may wait for whatever computes them."""
+        if arrays.gpu is not self.store.gpu:
+            raise LongtailError("Another thread moved the table during this call, which changed nothing.")
+        return self.store
+
+    def _marks(self, arrays: Arrays, ids: Any) -> Any:
+        with self.locks.rows:
+            if not self.writable.policies.counting:
+                raise LongtailError("This table keeps no counts or ages. Create it with counting=True.")
+            return self._store(arrays).marks(ids.ravel()).reshape(ids.shape)
 
     def _read(self, arrays: Arrays, ids: Any, width: int) -> Any:
         keys = ids.ravel()
-        self.read_into(keys, out := arrays.empty_rows(len(keys), width))
+        out = arrays.empty_rows(len(keys), width)
+        with self.locks.rows:
+            self._store(arrays).read(keys, out)
         return out.reshape(*ids.shape, width)
 
 

@@ -129,6 +129,10 @@ class Writable:
         """Take one step, or return False with nothing changed if a gradient is not safe to apply."""
         raise NotImplementedError
 
+    def prepared(self, rule: Any, ids: Any, grads: Any, shares: Shares, repeats: Any) -> Any:
+        """On a GPU, ``update`` in two halves. This returns None, or the second, which needs no memory."""
+        raise NotImplementedError
+
     def update_raw(self, rule: Any, ids: Any, grads: Any, scale: float, *, summing: bool) -> bool:
         """``update`` by a rule that is not the optimizer's: see ``raw_ftrl``. Only sums are checked."""
         raise NotImplementedError

@@ -73,6 +73,10 @@ class Link(torch.nn.Parameter):
                 )
                 raise
 
+    def drop_own_grad(self) -> None:
+        """Autograd keeps a 0 beneath ``grad``, which would stay on the old device."""
+        torch._C.TensorBase.grad.__set__(self, None)  # type: ignore[union-attr]
+
     def stage(self, *gradient: Any) -> None:
         """Hold a gradient until autograd accumulates the link's, which ``torch.autograd.grad`` never does."""
         staged = self.staged.setdefault(torch._C._current_graph_task_id(), _Staged())

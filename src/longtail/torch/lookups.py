@@ -46,7 +46,7 @@ def _read(
             rows = table.lookup(keys := arrays.ids(arrays.own(ids)))
             if padding is not None:
                 rows[keys == padding] = 0
-    return as_tensor(rows).to(device)
+    return as_tensor(rows).to(device).detach()  # Autograd would forbid changing a view in place.
 
 
 @torch.compiler.disable

@@ -37,6 +37,7 @@ class _TableModule(nn.Module):
         """This is how PyTorch moves a module."""
         if (device := fn(self.link.detach()).device) != self.link.device:
             self.link.bring_table(device)
+            self.link.drop_own_grad()
         return super()._apply(fn, recurse)
 
     def _find_table(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from longtail.errors import LongtailError
-from longtail.kernels.cuda.callers import as_array, as_tensor
+from longtail.kernels.cuda.callers import as_tensor
 from longtail.kernels.cuda.gpu import Gpu
 from longtail.models.cuda.terms import Terms, linear_terms, wired_parts
 from longtail.models.features import Block
@@ -53,8 +53,13 @@ class GpuSparse(Sparse):
             inputs, (histories, rows, *rest) = self._embeddings.inputs(start), arrays.sequences.shape
             own["fields"] = inputs[:, : self._fields]
             own["sequences"] = inputs[:, self._fields :].reshape(rows, histories, *rest).transpose(0, 1)
-        # As vectors, since JAX refuses some strides that PyTorch gives to axes of length 1.
-        shared = {name: as_array("jax", each.flatten()) for name, each in own.items() if each.numel()}
+        # As vectors, since JAX refuses some strides that PyTorch gives to axes of length 1. Views are safe
+        # here, as PyTorch does nothing more until XLA's step is over.
+        shared = {
+            name: jax.dlpack.from_dlpack(each.flatten().contiguous())
+            for name, each in own.items()
+            if each.numel()
+        }
         return arrays._replace(
             **{name: each.reshape(getattr(arrays, name).shape) for name, each in shared.items()}
         )

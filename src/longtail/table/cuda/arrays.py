@@ -69,7 +69,8 @@ class GpuArrays(Arrays):
         raise ValueError("offsets changed while they were being checked.")
 
     def empty_rows(self, count: int, width: int) -> torch.Tensor:
-        return self.gpu.empty(count, width, dtype=torch.float32)
+        with torch.inference_mode(False):  # They may be kept, and changed later.
+            return self.gpu.empty(count, width, dtype=torch.float32)
 
     def result(self, array: Any) -> Any:
         return callers.as_array(self._wanted, array)

@@ -6,6 +6,7 @@ memory that it needs, or is refused. Only then does it start the kernels that ch
 
 import contextlib
 import functools
+import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -48,7 +49,7 @@ class GpuStore(Writable):
 
     def __init__(self, layout: Layout, policies: Policies, gpu: Gpu) -> None:
         self.gpu, self._expected, self._latest = gpu, 0, gpu.new_event()
-        self.turn = functools.partial(_turn, gpu, self._latest)
+        self.turn = functools.partial(_turn, gpu, self._latest, threading.RLock())
         with self.turn():
             super().__init__(layout, policies, self.turn)
             self._index, self._records = Index(gpu, policies.counting), Records(gpu, layout.stored_size)
@@ -119,17 +120,24 @@ class GpuStore(Writable):
             return along
 
     def update(self, rule: Any, ids: Any, grads: Any, shares: Shares, repeats: Any) -> bool:
+        if take := self.prepared(rule, ids, grads, shares, repeats):
+            take()
+        return bool(take)
+
+    def prepared(self, rule: Any, ids: Any, grads: Any, shares: Shares, repeats: Any) -> Any:
         with self.turn():
             found = runs.Distinct.of(self.gpu, ids)
-            sums = found.sums(self.gpu, grads, shares)
+            sums, form = found.sums(self.gpu, grads, shares), self._form(self.layout.fresh())
             step = steps.Step(self.gpu, steps.Rules.of(self.gpu, type(rule), rule), sums)
-            if not (plan := self._plan(ledger.UPDATE, found.ids, found.counts(repeats), sums)):
-                return False
-            form = self._enter(plan, self.layout.fresh(), self.step + 1)
+            plan = self._plan(ledger.UPDATE, found.ids, found.counts(repeats), sums)
+        return plan and functools.partial(self._take, plan, form, step)
+
+    def _take(self, plan: _Plan, form: Form, step: steps.Step) -> None:
+        with self.turn():
+            self._enter(plan, form, self.step + 1)
             step.take(form, plan.words, None, plan.ids, self.step)
             self._count_in_bloom(plan)
         self.after_write()
-        return True
 
     def update_raw(self, rule: Any, ids: Any, grads: Any, scale: float, *, summing: bool) -> bool:
         """The steps are taken on a float32 copy of the records."""
@@ -152,7 +160,7 @@ class GpuStore(Writable):
             )
             linear *= 1 / scale
             gpu.compile(rows.pack)
-            form = self._enter(plan, fresh, self.step + 1)
+            self._enter(plan, form := self._form(fresh), self.step + 1)
             rows.pack(gpu, count * TEAM, form, plan.ids, plan.words, self.step, copies)
             self._count_in_bloom(plan)
         self.after_write()
@@ -169,7 +177,7 @@ class GpuStore(Writable):
             gpu.compile(steps.align)
             plan = self._plan(ledger.ASSIGN if width else ledger.WAIT, found.ids, found.sizes.zero_(), None)
             assert plan
-            form = self._enter(plan, self.layout.fresh(), self.step, given)
+            self._enter(plan, form := self._form(self.layout.fresh()), self.step, given)
             rows.assign(gpu, len(last) * TEAM, form, plan.words, last, width, values)
             if aligning:
                 steps.align(gpu, len(last), *aligning, form, plan.words)
@@ -214,6 +222,8 @@ class GpuStore(Writable):
         found = totals.tolist()
         if found[admission.REFUSED]:
             return None
+        for kernel in (rows.create, admission.enter, *[admission.count_in_bloom] * bool(self.bloom)):
+            gpu.compile(kernel)
         spare = self._make_room(found[admission.NEW_ROWS], found[admission.NEW_IDS])
         if self._index is not index:
             words, slots = self._index.find(ids)
@@ -225,19 +235,15 @@ class GpuStore(Writable):
         self._expected = 0
         return self._records.offer(records)
 
-    def _enter(self, plan: _Plan, fresh: Form, step: int, marks: torch.Tensor | None = None) -> Form:
-        """Give the new ids their initial records, and count the write. Return the form, as on the GPU."""
+    def _enter(self, plan: _Plan, form: Form, step: int, marks: torch.Tensor | None = None) -> None:
+        """Give the new ids their initial records, and count the write."""
         gpu, index, count, epoch = self.gpu, self._index, len(plan.ids), self._ledger.item(ledger.EPOCH)
-        form = self._form(fresh)
-        if self.bloom:
-            gpu.compile(admission.count_in_bloom)
         rows.create(gpu, count * TEAM if len(plan.spare) else 0, form, plan.ids, plan.verdicts, plan.spare)
         self.before_write()
         admission.enter(gpu, count, step, epoch, *index.view, index.marks, *plan[:6], marks)
         self._records.take(len(plan.spare))
         self._count(len(plan.spare), plan.new_ids)
         self.step, index.used = step, index.used + plan.new_ids
-        return form
 
     def _count_in_bloom(self, plan: _Plan) -> None:
         if self.bloom:
@@ -250,9 +256,10 @@ class GpuStore(Writable):
 
 
 @contextlib.contextmanager
-def _turn(gpu: Gpu, latest: Any) -> Iterator[None]:
+def _turn(gpu: Gpu, latest: Any, lock: Any) -> Iterator[None]:
     """A table's calls run in the order in which they were made, whichever stream each is on."""
-    with gpu.working():
+    # Memory that was taken in inference mode could not be changed outside it.
+    with lock, gpu.working(), torch.inference_mode(False), torch.no_grad():
         latest.wait()
         try:
             yield
