@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import os
 from pathlib import Path
 from typing import Any
 
@@ -99,3 +100,11 @@ def spilling(command: Any) -> Any:
     )
     folder = click.option("--spill-dir", type=PATH, metavar="FOLDER", help="Where, with --memory.")
     return memory(folder(command))
+
+
+def confine_jax(device: str) -> None:
+    """Or it would claim most of a GPU's memory, even if that goes unused."""
+    if device.lower().startswith("cuda"):
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    else:
+        os.environ.setdefault("JAX_PLATFORMS", "cpu")

@@ -73,3 +73,10 @@ def summary_lines(summary: dict[str, Any]) -> list[str]:
         *[f"  {summary['waiting']:,} more keys wait to be admitted."] * (summary["waiting"] > 0),
         *("", f"Strongest {summary['ranked']}", *aligned(strongest)),
     ]
+
+
+def show_result(title: str, metrics: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        show_json(metrics)
+    else:
+        show(title, *metric_lines(metrics))

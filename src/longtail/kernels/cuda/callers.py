@@ -32,8 +32,9 @@ def as_array(library: str, tensor: torch.Tensor) -> Any:
     """JAX gets a copy on the GPU, and a library that is none of the three one of NumPy's."""
     if library == "jax":
         # XLA lets go of a view as soon as it has queued its reads, and PyTorch would then reuse the memory.
-        jnp = sys.modules["jax.numpy"]
-        return jnp.array(jnp.from_dlpack(tensor.contiguous()), copy=True).block_until_ready()
+        jax = sys.modules["jax"]
+        with jax.ensure_compile_time_eval():
+            return jax.numpy.array(jax.dlpack.from_dlpack(tensor.contiguous()), copy=True).block_until_ready()
     if library == "cupy":
         return sys.modules["cupy"].from_dlpack(tensor.contiguous())
     return tensor if library == "torch" else to_host(tensor)
