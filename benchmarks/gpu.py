@@ -16,7 +16,7 @@ from harness import HERE, compared, print_header, print_row
 import longtail as lt
 from longtail._devices import gpu_named
 
-TEST_SECONDS = 330  # The benchmark takes under two minutes more.
+TEST_SECONDS = 330  # Of eight minutes in all.
 BATCHES, ZIPF = 8, 1.05
 
 
