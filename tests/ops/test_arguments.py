@@ -139,7 +139,13 @@ def test_the_command_lists_each_op_with_the_dtypes_that_it_takes(cli):
     listing = cli("ops --json").json["ops"]
     assert set(listing) == set(ops.__all__) - {"concat_lists", "push_back_batch"}
     floats = ["float16", "bfloat16", "float32", "float64"]
-    assert listing["l2_loss"] == {"numpy": floats, "table": [], "torch": floats, "jax": floats}
+    assert listing["l2_loss"] == {
+        "numpy": floats,
+        "table": [],
+        "torch": floats,
+        "jax": floats,
+        "cuda": floats,
+    }
     assert any(
-        line.split() == ["l2_loss", "floats", "-", "floats", "floats"] for line in cli("ops").out.splitlines()
+        line.split() == ["l2_loss", "floats", "-", *["floats"] * 3] for line in cli("ops").out.splitlines()
     )
