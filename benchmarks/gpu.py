@@ -12,12 +12,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from harness import HERE, compared, print_header, print_row
+from peers.common import zipf_ranks
 
 import longtail as lt
 from longtail._devices import gpu_named
 
 TEST_SECONDS = 330  # Of eight minutes in all.
-BATCHES, ZIPF = 8, 1.05
+BATCHES = 8
 
 
 def rates(gpu, jobs, rounds, calls):
@@ -42,8 +43,8 @@ def copy_rate(gpu, count):
 
 def zipf_batches(gpu, count, keys):
     """Row numbers for PyTorch, and for longtail ids that are spread over 64 bits."""
-    rng, shares = np.random.default_rng(0), np.cumsum(np.arange(1, keys + 1) ** -ZIPF)
-    rows = rng.permutation(keys)[np.searchsorted(shares, rng.random((BATCHES, count)) * shares[-1])]
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(keys)[zipf_ranks(rng, keys, (BATCHES, count))]
     return gpu.upload(rows), gpu.upload(rows * 0x9E3779B97F4A7C1), len(np.unique(rows[0]))
 
 

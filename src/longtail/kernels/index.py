@@ -32,6 +32,7 @@ from longtail.kernels.vectors import AHEAD
 SLOTS = 4
 # A word: the address, or the flag of an id that waits for a row; and above, the epoch of its last change.
 ADDRESS, WAITS, EPOCH_SHIFT, EPOCHS = (1 << 48) - 1, 1 << 48, 49, 1 << 14
+ANY = ADDRESS | WAITS  # The word of every id that is there has one of these bits.
 _MARKS_FOLLOW, IS_COLD = 1, 2  # A slot's tags.
 _AT_ONCE = 512
 

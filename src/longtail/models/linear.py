@@ -58,7 +58,7 @@ class Linear(Model):
         if self.gpu:
             from longtail.models.cuda.linear import learn
 
-            scores, steady = learn(self, block, bounds, records, optimizers, step)
+            scores, steady = learn(self, block, bounds, records, optimizers, step), True
         else:
             rules = optimizers[0].rule(1), rule_settings(optimizers, step, len(bounds) - 1)
             scratch = linear_scratch(block, records), np.empty(np.diff(bounds).max(), np.float32)

@@ -10,7 +10,6 @@ from longtail.kernels.grouping import sum_repeats
 from longtail.kernels.ledger import MOST_COUNT
 from longtail.kernels.reading import copy_floats
 from longtail.kernels.threads import run_tasks
-from longtail.kernels.writing import sum_of_squares
 from longtail.table import allocation, arguments
 from longtail.table.distinct import distinct
 
@@ -74,9 +73,6 @@ class Arrays:
 
     def joined(self, vectors: Sequence[Any]) -> Any:
         return vectors[0] if len(vectors) == 1 else self.library.concatenate(vectors)
-
-    def squares(self, rows: Any) -> float:
-        return sum_of_squares(rows)
 
     def row_squares(self, rows: Any) -> Any:
         return np.einsum("ij,ij->i", rows, rows, dtype=np.float64)

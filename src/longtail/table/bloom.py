@@ -86,8 +86,7 @@ class Bloom:
                 lines = self.lines[span]
                 if filled := self._filled(lines):
                     self.epochs[span] = self._ledger.item(EPOCH)
-                    lines >>= min(times, 7)
-                    lines *= times < 8  # Not every library shifts all of a byte out.
+                    lines >>= min(times, 8)
                     self._ledger[BLOOM_FILLED] += self._filled(lines) - filled
 
     def _filled(self, lines: Any) -> int:

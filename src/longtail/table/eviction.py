@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING
 
 from longtail.kernels import upkeep
-from longtail.kernels.index import ADDRESS, WAITS
+from longtail.kernels.index import ADDRESS, ANY, WAITS
 from longtail.kernels.ledger import COUNT_BITS, MOST_COUNT
 from longtail.policies import Expiry, LfuCap, LruCap, SmallWeight
 from longtail.table.tier import lowest
-from longtail.table.tiers import ANY, all_with
+from longtail.table.tiers import all_with
 
 if TYPE_CHECKING:
     from longtail.table.writable import Writable

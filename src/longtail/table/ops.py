@@ -99,12 +99,15 @@ def _apply(op: str, table: Table, grad: Any, ids: Any, settings: Any, sums: bool
         raise TypeError(
             f"{op}: table must have the slots of Ftrl or GroupFtrl, got those of {table.optimizer}."
         )
-    with table.locks.changes, table.locks.rows, table.store.arrays(ids, grad) as arrays:
+    with table.locks.changes, table.store.arrays(ids, grad) as arrays:
         ids, grad = arrays.ids(ids), arrays.floats("grad", grad, grad.shape)
         if not (sums or _is_safe(arrays, grad)):
             return None
         rule = _rule(*settings[:5])
-        return not len(ids) or table.writable.update_raw(rule, ids, grad, settings[5], summing=sums) or None
+        if not len(ids):
+            return True
+        with table.locks.rows:
+            return table.writable.update_raw(rule, ids, grad, settings[5], summing=sums) or None
 
 
 def _is_safe(arrays: Arrays, grad: Any) -> bool:

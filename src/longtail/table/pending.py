@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from longtail.kernels.writing import MAX_GRADIENT_NORM
+from longtail.kernels.writing import MAX_GRADIENT_NORM, sum_of_squares
 from longtail.table.arrays import HOST, Arrays, Merged, Shares
 from longtail.table.locks import holding
 from longtail.table.table import Table, unsafe_gradients
@@ -66,20 +66,14 @@ class Pending:
         return Merged(self._entries[0].ids, self._buffer[: self._used], self._entries[0].repeats)
 
     def _check(self) -> None:
-        """Refuse now what the step would refuse."""
-        with self._followed() as arrays:
-            count, pooled = (
-                sum(len(each.ids) for each in self._entries),
-                (e for e in self._entries if e.shares),
-            )
-            scale = np.max([float(abs(each.shares[1]).max()) for each in pooled if len(each.ids)], initial=1)
-            if (
-                not arrays.squares(self._buffer[: self._used]) * count**2 * scale**2
-                <= MAX_GRADIENT_NORM**2 / 2
-            ):
-                sums = self.merged().sums
-                if not (arrays.row_squares(sums) <= MAX_GRADIENT_NORM**2 * 0.99).all():
-                    raise unsafe_gradients(sums)
+        """Refuse now what a step on the CPU would refuse."""
+        count = sum(len(entry.ids) for entry in self._entries)
+        scales = [float(np.abs(entry.shares[1]).max(initial=1)) for entry in self._entries if entry.shares]
+        bound = sum_of_squares(self._buffer[: self._used]) * count**2 * np.max(scales, initial=1) ** 2
+        if not bound <= MAX_GRADIENT_NORM**2 / 2:
+            sums = self.merged().sums
+            if not (HOST.row_squares(sums) <= MAX_GRADIENT_NORM**2 * 0.99).all():
+                raise unsafe_gradients(sums)
 
     def prepared(self, is_first: bool) -> Callable[[], None]:
         """The step, once all that could refuse it is done. The first of several may still refuse itself."""

@@ -154,7 +154,7 @@ class Table(Described):
         with self.store.arrays(ids, offsets, weights) as arrays:
             bags = arrays.bags(ids, offsets, weights, combiner)
             if arrays.are_singles(bags):
-                return self._read(arrays, bags[0], self.dim)
+                return arrays.result(self._read(arrays, bags[0], self.dim))
             with self.locks.rows:
                 return arrays.result(self._store(arrays).pooled(bags))
 

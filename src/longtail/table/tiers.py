@@ -11,7 +11,7 @@ import numpy as np
 
 from longtail.kernels import index as index_kernels
 from longtail.kernels import paging, upkeep
-from longtail.kernels.index import ADDRESS, EPOCHS, MARKED, NO_INDEX, WAITS
+from longtail.kernels.index import ANY, EPOCHS, MARKED, NO_INDEX
 from longtail.kernels.ledger import (
     COUNT_BITS,
     HELD,
@@ -32,7 +32,6 @@ from longtail.table.spill import Spill
 from longtail.table.tier import Tier, lowest
 
 HOT, COLD = 0, 1
-ANY = ADDRESS | WAITS
 _NO_ADDRESSES = np.empty(0, np.int64)
 _MOVED_AT_ONCE = 16  # A sixteenth of memory is cleared at a time, as finding the idlest ids reads them all.
 _WISHES_WORTH_A_MOVE = 512

@@ -38,7 +38,7 @@ def _read(
             "DistributedDataParallel does not keep tables equal. Create longtail.torch.Optimizer(model) on "
             "every rank, even if the tables are frozen: it gives all ranks the first one's rows."
         )
-    with table.locks.rows, table.store.arrays() as arrays:
+    with table.store.arrays() as arrays:
         if offsets is not None:
             keys, bounds, scales, _ = _bags(arrays, ids, offsets, weights, padding)
             rows = table.lookup_pooled(keys, bounds, weights=scales, combiner=combiner)
@@ -71,20 +71,16 @@ def _record(
             grads = arrays.copy(grads)
         if offsets is None:
             keys = arrays.ids(arrays.own(ids)).ravel()
-            link.stage(
-                *(
-                    (arrays.copy(keys), grads)
-                    if padding is None
-                    else (keys[keys != padding], grads[keys != padding])
-                )
-            )
+            if padding is None:
+                link.stage(arrays.copy(keys), grads)
+            else:
+                link.stage(keys[keys != padding], grads[keys != padding])
             return result
         keys, bounds, scales, kept = _bags(arrays, ids, offsets, weights, padding)
         if of_weights:
             found = table.pooled_weight_grads(keys, bounds, grads, weights=scales, combiner=combiner)
-            result[1:][kept if padding is None else as_tensor(kept).to(grad.device)] = as_tensor(found).to(
-                grad.device
-            )
+            places = kept if padding is None else as_tensor(kept).to(grad.device)
+            result[1:][places] = as_tensor(found).to(grad.device)
         if of_table:
             link.stage(arrays.copy(keys), grads, *arrays.shares(arrays.bags(keys, bounds, scales, combiner)))
     return result

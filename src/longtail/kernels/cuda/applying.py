@@ -1,7 +1,7 @@
 """Optimizer steps on the listed rows of dense arrays. One thread meets a number's repeats in order."""
 
 from longtail.kernels.cuda.jit import Ints, Kernel, Reals
-from longtail.kernels.cuda.primitives import each, is_given
+from longtail.kernels.cuda.primitives import each, fields_at, is_given
 from longtail.kernels.rules import FtrlRule, dense_adagrad, scaled_ftrl
 
 
@@ -30,7 +30,7 @@ def apply_rows(
         while turn < count and rows[turn] == row:
             g = grad[order[turn] * dim + column]
             if is_given(linear):
-                rule = FtrlRule(settings[0], settings[1], settings[2], settings[3], settings[4])
+                rule = FtrlRule(*fields_at(settings, 0))
                 w, n, z = scaled_ftrl(rule, settings[5], w, n, z, g)
             else:
                 w, n = dense_adagrad((settings[0], settings[1], settings[2]), w, n, g)

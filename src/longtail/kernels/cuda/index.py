@@ -8,11 +8,10 @@ from typing import Any
 from longtail.kernels.cuda.jit import Ints, Kernel, Test
 from longtail.kernels.cuda.primitives import add_to, each, is_given, swap_if
 from longtail.kernels.hashing import mix
-from longtail.kernels.index import ADDRESS, EPOCH_SHIFT, WAITS
+from longtail.kernels.index import ANY, EPOCH_SHIFT
 from longtail.kernels.jit import inline
 from longtail.kernels.upkeep import BY_EPOCH, is_within, rank_of, ranking
 
-LIVE = ADDRESS | WAITS
 GONE = 1 << EPOCH_SHIFT  # The word of a removed id. It is not 0, so searches go on past it.
 
 
@@ -22,7 +21,7 @@ def insert(pairs: Any, mask: int, salt: int, key: int, word: int) -> Any:
     slot = mix(key ^ salt) & mask
     while True:
         old = pairs[2 * slot + 1]
-        if old & LIVE == 0 and swap_if(pairs, 2 * slot + 1, old, word) == old:
+        if old & ANY == 0 and swap_if(pairs, 2 * slot + 1, old, word) == old:
             pairs[2 * slot] = key
             return slot
         slot = slot + 1 & mask
@@ -46,7 +45,7 @@ def find(count: int, pairs: Ints, mask: int, salt: int, ids: Ints, words: Ints, 
 @Kernel
 def rehash(count: int, old: Ints, old_marks: Ints, pairs: Ints, mask: int, salt: int, marks: Ints) -> None:
     for i in each(count):
-        if old[2 * i + 1] & LIVE:
+        if old[2 * i + 1] & ANY:
             slot = insert(pairs, mask, salt, old[2 * i], old[2 * i + 1])
             if is_given(marks):
                 marks[slot] = old_marks[i]

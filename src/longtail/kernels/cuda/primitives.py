@@ -1,7 +1,7 @@
 """What kernels need beyond arithmetic: their share of the items, atomics, and 16-bit floats."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from llvmlite import ir
 from numba import cuda, types
@@ -33,6 +33,12 @@ def is_given(pointer: Any) -> bool:
     return address_of(pointer) != 0
 
 
+@inline
+def fields_at(settings: Any, at: int) -> tuple[Any, ...]:
+    """As many numbers as the longest rule has."""
+    return settings[at], settings[at + 1], settings[at + 2], settings[at + 3], settings[at + 4]
+
+
 _INTS = types.CPointer(types.int64)
 
 
@@ -57,13 +63,7 @@ def swap_if(typing: Any, ints: Any, at: Any, expected: Any, new: Any) -> Any:
     return types.int64(_INTS, types.int64, types.int64, types.int64), emit
 
 
-class Half(NamedTuple):
-    widened: Callable[[Any], Any]  # From its bits to float32.
-    narrowed: Callable[[Any], Any]
-    dithered: Callable[[Any, Any], Any]
-
-
-def _half(kind: Any) -> Half:
+def _half(kind: Any) -> tuple[Any, Any, Any]:
     """The CPU's conversions, on vectors of one number."""
 
     def lowered(emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -84,7 +84,7 @@ def _half(kind: Any) -> Half:
         emit = lowered(lambda builder, x, seeds: halves.dither(builder, kind, x, seeds))
         return types.float32(types.float32, types.uint32), emit
 
-    return Half(widened, narrowed, dithered)
+    return widened, narrowed, dithered
 
 
 from_bfloat16, to_bfloat16, dither_bfloat16 = _half(halves.BFLOAT16_TYPE)

@@ -12,7 +12,7 @@ import torch
 from longtail.kernels import rules
 from longtail.kernels.cuda.gpu import Gpu
 from longtail.kernels.cuda.jit import Floats, Form, Ints, Kernel
-from longtail.kernels.cuda.primitives import TEAM, TEAM_BITS, columns, each, is_given
+from longtail.kernels.cuda.primitives import TEAM, TEAM_BITS, columns, each, fields_at, is_given
 from longtail.kernels.cuda.records import dithered, read, slots_of, write
 from longtail.kernels.jit import inline
 from longtail.kernels.records import DIM, DTYPE, FLOAT32
@@ -32,8 +32,7 @@ FIELDS = 5  # Of the longest rule. Shorter ones are padded.
 
 @inline
 def _fields(settings: Any, rule_of: Any, i: int) -> tuple[Any, ...]:
-    at = rule_of[i] * FIELDS if is_given(rule_of) else 0
-    return settings[at], settings[at + 1], settings[at + 2], settings[at + 3], settings[at + 4]
+    return fields_at(settings, rule_of[i] * FIELDS if is_given(rule_of) else 0)
 
 
 @inline
@@ -119,7 +118,7 @@ def step_in_turn(
     count: int, settings: Floats, form: Form, records: Ints, starts: Ints, sources: Ints, grads: Floats
 ) -> None:
     """``GroupFtrl`` on float32 records, once for each gradient in a record's run."""
-    fields = settings[0], settings[1], settings[2], settings[3], settings[4]
+    fields = fields_at(settings, 0)
     for i in each(count):
         for entry in range(starts[i], starts[i + 1]):
             first = sources[entry] * form[DIM]
@@ -132,7 +131,7 @@ def step_in_turn(
 @Kernel
 def align(count: int, kind: int, settings: Floats, form: Form, records: Ints) -> None:
     """Set the linear terms from which FTRL rebuilds the weights that are there."""
-    rule, dim = rules.FtrlRule(settings[0], settings[1], settings[2], settings[3], settings[4]), form[DIM]
+    rule, dim = rules.FtrlRule(*fields_at(settings, 0)), form[DIM]
     own = rules.without_l1(rule) if kind == _GROUP_FTRL else rule
     for i in each(count):
         slots, squares = slots_of(form, records[i]), np.float32(0)

@@ -15,8 +15,8 @@ from longtail.table.group import Lent
 
 def learn(
     model: Model, block: Block, bounds: np.ndarray, records: Lent, optimizers: Sequence[Optimizer], step: int
-) -> tuple[np.ndarray, bool]:
-    """Each row's score from before its step, and whether the records stayed finite."""
+) -> np.ndarray:
+    """Each row's score from before its step."""
     gpu, (*targets, is_logistic) = model.gpu, model.targets(block)
     assert gpu
     with gpu.working():
@@ -28,4 +28,5 @@ def learn(
             terms.step(
                 number, ((own.sigmoid() if is_logistic else own) - labels[start:end]) * weights[start:end]
             )
-        return scores.numpy(force=True), terms.finish()
+        terms.hand_back()
+        return scores.numpy(force=True)

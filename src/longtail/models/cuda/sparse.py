@@ -78,4 +78,6 @@ class GpuSparse(Sparse):
         return True
 
     def finish(self) -> bool:
-        return all(terms.finish() for terms in (self._linear, self._embeddings) if terms)
+        for terms in filter(None, (self._linear, self._embeddings)):
+            terms.hand_back()
+        return super().finish() and bool(np.isfinite(self._records.embeddings.values).all())

@@ -146,7 +146,5 @@ class Terms:
         step = steps.Step(gpu, self._rules._replace(settings=settings), sums)
         step.take(plain_form(self._dim, self._records.shape[1]), self._addresses[own], self._tables[own])
 
-    def finish(self) -> bool:
-        """Hand the records back, and say whether they are still finite."""
+    def hand_back(self) -> None:
         self._lent.values[...] = self._records.numpy(force=True)
-        return bool(self._records.isfinite().all())

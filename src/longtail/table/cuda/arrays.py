@@ -92,9 +92,6 @@ class GpuArrays(Arrays):
     def copy_rows(self, target: Any, source: Any) -> None:
         target.copy_(source)
 
-    def squares(self, rows: Any) -> float:
-        return float(torch.linalg.vector_norm(rows)) ** 2
-
     def row_squares(self, rows: Any) -> torch.Tensor:
         return torch.linalg.vector_norm(rows, dim=1, dtype=torch.float64).square()
 

@@ -74,9 +74,8 @@ class TorchBackend(Portable):
         return value if _is_dense(value, torch.int64, device) else super().indices(op, name, value, device)
 
     def upload(self, op: str, name: str, array: np.ndarray, device: Any) -> Any:
-        device = (
-            device or torch.get_default_device()
-        )  # CUDA takes the values at once, and need not be waited for.
+        device = device or torch.get_default_device()
+        # CUDA takes the values at once, and need not be waited for.
         return from_numpy(array.copy()).to(device, non_blocking=str(device).startswith("cuda"))
 
     def host(self, array: Any) -> np.ndarray:

@@ -86,9 +86,8 @@ def _tracked(result: Any, inputs: Sequence[Any], gradient: Callable[..., Any], *
     tensor = result if isinstance(result, torch.Tensor) else from_numpy(result)
     for each in inputs:
         if each is not None and each.requires_grad and torch.is_grad_enabled():
-            return _Computed.apply(
-                lambda: tensor, gradient, needed, *inputs
-            )  # Or it would count as an input.
+            # In a function, or autograd would take the result for an input.
+            return _Computed.apply(lambda: tensor, gradient, needed, *inputs)
     return tensor
 
 
