@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+from helpers import clicks
 
 
 def _with_labels(columns, logits, draws):
@@ -30,3 +31,10 @@ def sequences(rows, seed, items=300, longest=30):
     latest = np.where((past == item[:, None]) & (lateness <= 1), lateness, 0).max(axis=1)
     history = [own[:length] for own, length in zip(past, lengths, strict=True)]
     return _with_labels({"item": item, "history": history}, np.where(latest, 0.5 + 2.5 * latest, -2), draws)
+
+
+def mixed(rows):
+    """Every kind of column."""
+    past = sequences(rows, 0, items=40, longest=8).drop_columns("label").to_pydict()
+    past["history"][::7] = [[]] * len(past["history"][::7])
+    return pa.table(clicks(rows) | past | {"tags": [["a", "b", "c"][: i % 4] for i in range(rows)]})

@@ -17,6 +17,7 @@ LAYERS = [
     {"torch", "jax"},
     {"models"},
     {"training"},
+    {"distributed"},
     {"estimators", "report", "serving"},
     {"cli", "__main__"},
 ]

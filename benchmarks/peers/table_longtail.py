@@ -13,11 +13,15 @@ OPTIMIZERS = {
 p = common.table_parser(__doc__)
 p.add_argument("--opt", choices=OPTIMIZERS, default="adagrad")
 p.add_argument("--through", choices=["numpy", "EmbeddingBag", "Embedding", "jax"], default="numpy")
+p.add_argument("--shards", type=int, default=0)
 a = p.parse_args()
 lt.set_num_threads(a.threads)
 ranks, grad = common.table_inputs(a)
 ids = common.scramble(ranks)
-table = lt.Table(a.dim, OPTIMIZERS[a.opt]())
+if a.shards:
+    table = lt.distributed.ShardedTable(a.dim, OPTIMIZERS[a.opt](), shards=a.shards)
+else:
+    table = lt.Table(a.dim, OPTIMIZERS[a.opt]())
 before = table.lookup(ids[0])
 
 

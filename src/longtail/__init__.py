@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `longtail --help` does not wait for Numba.
 _EXPORTS = {
-    "errors": ["CheckpointError", "DataError", "LongtailError", "OutOfGpuMemory"],
+    "errors": ["CheckpointError", "ClusterError", "DataError", "LongtailError", "OutOfGpuMemory"],
     "initializers": ["Constant", "Normal", "TruncatedNormal", "Uniform", "Zeros"],
     "optimizers": ["Adagrad", "AdagradDecay", "Adam", "AdamW", "Ftrl", "GroupFtrl", "RowwiseAdagrad", "Sgd"],
     "policies": ["BloomFilter", "CountFilter", "Expiry", "LfuCap", "LruCap", "SmallWeight"],
@@ -21,6 +21,7 @@ _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in nam
 __all__ = list(_MODULE_OF)
 
 if TYPE_CHECKING:
+    from longtail import distributed as distributed
     from longtail import jax as jax
     from longtail import ops as ops
     from longtail import torch as torch
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("ops", "jax", "torch"):
+    if name in ("ops", "jax", "torch", "distributed"):
         return importlib.import_module(f"longtail.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'longtail' has no attribute {name!r}")

@@ -16,6 +16,10 @@ class CheckpointError(LongtailError):
     """A checkpoint is missing, damaged, too new, or not of the kind asked for."""
 
 
+class ClusterError(LongtailError):
+    """Ray could not be used, or a shard or a worker was lost."""
+
+
 class OutOfGpuMemory(LongtailError, MemoryError):
     """A call needed more of a GPU's memory than was free, and changed nothing."""
 

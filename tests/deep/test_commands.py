@@ -18,13 +18,6 @@ SMALL = "--history history:item --history-length 6 --dim 4 --hidden 8"
 OWN = Path(__file__).parents[2] / "examples/own_model.py"
 
 
-def mixed(rows):
-    """Every kind of column."""
-    past = planted.sequences(rows, 0, items=40, longest=8).drop_columns("label").to_pydict()
-    past["history"][::7] = [[]] * len(past["history"][::7])
-    return pa.table(clicks(rows) | past | {"tags": [["a", "b", "c"][: i % 4] for i in range(rows)]})
-
-
 def auc(cli, files, options):
     cli(f"train {files[0]} --overwrite {options}")
     return cli(f"evaluate model {files[1]} --json").json["auc"]
@@ -32,7 +25,7 @@ def auc(cli, files, options):
 
 @pytest.mark.parametrize("model", DEEP)
 def test_a_model_resumes_exactly_and_predicts_each_row_by_itself(cli, interrupted, small_chunks, model):
-    rows = mixed(3072)
+    rows = planted.mixed(3072)
     pq.write_table(rows, "rows.parquet")
     line = f"train rows.parquet --model {model} {SMALL} --cross user,site --dense-lr 0.01"
     cli(f"{line} --out whole")
@@ -55,7 +48,7 @@ def test_a_model_resumes_exactly_and_predicts_each_row_by_itself(cli, interrupte
 
 
 def test_a_small_input_resumes_exactly_and_so_do_two_files(cli, interrupted, request):
-    rows, options = mixed(3072), f"--model deepfm {SMALL} --optimizer adam"
+    rows, options = planted.mixed(3072), f"--model deepfm {SMALL} --optimizer adam"
     write_parquet(Path(), rows[:2048], rows[2048:])
     cli(f"train train.parquet {options} --epochs 3 --out whole")
     interrupted(f"train train.parquet {options} --epochs 3", 1)
@@ -70,7 +63,7 @@ def test_a_small_input_resumes_exactly_and_so_do_two_files(cli, interrupted, req
 
 
 def test_the_number_of_threads_changes_no_bit(tmp_path):
-    pq.write_table(mixed(8192), tmp_path / "rows.parquet")
+    pq.write_table(planted.mixed(8192), tmp_path / "rows.parquet")
     for threads in ("1", "8"):
         line = f"-m longtail train rows.parquet --model deepfm --epochs 1 --batch-size 2048 --out {threads}"
         subprocess.run([sys.executable, *line.split(), "--threads", threads], cwd=tmp_path, check=True)
@@ -153,7 +146,7 @@ def test_bad_settings_are_named(refused, options, cause):
 
 
 def test_resuming_keeps_the_structure_and_takes_new_rates(cli, refused):
-    pq.write_table(mixed(1000), "rows.parquet")
+    pq.write_table(planted.mixed(1000), "rows.parquet")
     cli(f"train rows.parquet --model wdl {SMALL} --epochs 1")
     for option in ("--model fm", "--dim 8", "--hidden 8,8", "--history tags:item", "--history-length 7"):
         assert "would change the structure" in refused(f"train rows.parquet --resume {option}")
@@ -164,7 +157,7 @@ def test_resuming_keeps_the_structure_and_takes_new_rates(cli, refused):
 
 
 def test_a_model_of_ones_own_sees_one_length_of_history(cli):
-    pq.write_table(mixed(500), "rows.parquet")
+    pq.write_table(planted.mixed(500), "rows.parquet")
     Path("own.py").write_text(
         "def flat(inputs, net):\n"
         "    net.add_loss((net.param('only', ()) - 1) ** 2)\n"

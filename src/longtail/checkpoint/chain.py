@@ -1,7 +1,7 @@
 """A checkpoint's tables are a chain of links: a base that holds everything, and then deltas.
 
 A link has the version of the checkpoint that it was added to, and says for each section of each table which
-file holds it, in how many rows.
+file holds it, in how many rows. Shards each write a link of their own, which also names their part.
 """
 
 from collections.abc import Iterator
@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from longtail.checkpoint import columns as files
+from longtail.checkpoint import folder as folders
 from longtail.checkpoint.folder import Link, Manifest
 from longtail.table import Table, contents
 from longtail.table.contents import Columns
 from longtail.table.frozen import FrozenStore
 from longtail.table.layout import numpy_dtype
+from longtail.table.parts import Part, parts_of
 
 _SECTIONS = (*contents.SECTIONS, "zeroed")
 _MOST_DELTAS = 32
@@ -22,7 +24,7 @@ _COMPRESSION = {"waiting": "zstd", "bloom": "zstd"}  # These are mostly small co
 
 def is_worth_extending(folder: Path, manifest: Manifest) -> bool:
     """A chain is compacted once it is long, has deltas half the size of its base, or has lost a file."""
-    base, *deltas = manifest["chain"]
+    base, *deltas = folders.saves_in(manifest)
     return (
         len(deltas) < _MOST_DELTAS
         and 2 * sum(map(_rows_of, deltas)) <= _rows_of(base)
@@ -33,11 +35,20 @@ def is_worth_extending(folder: Path, manifest: Manifest) -> bool:
     )
 
 
-def write_link(folder: Path, tables: dict[str, Table], parent: str | None) -> Link:
-    """All that the tables hold, or what has changed since the version ``parent``.
+def write_links(folder: Path, tables: dict[str, Table], parent: str | None) -> list[Link]:
+    """All that the tables hold, or what has changed since the version ``parent``."""
+    if parts := parts_of(tables.values()):
+        return parts.run(_write_part, tables, folder.absolute(), parent)
+    return [_write_link(folder, tables, parent)]
 
-    Tables with the same columns share a file, so a thousand features need no thousand syncs.
-    """
+
+def _write_part(part: Part, tables: dict[str, Table], folder: Path, parent: str | None) -> Link:
+    folders.check_shared(folder)
+    return _write_link(folder, tables, parent) | {"part": list(part)}
+
+
+def _write_link(folder: Path, tables: dict[str, Table], parent: str | None) -> Link:
+    """Tables with the same columns share a file, so a thousand features need no thousand syncs."""
     sections: dict[str, dict[str, list[Any]]] = {}
     for section in _SECTIONS:
         groups: dict[str, dict[str, Table]] = {}
@@ -92,5 +103,5 @@ def _pieces(table: Table, section: str, parent: str | None) -> Iterator[Columns]
             yield piece
 
 
-def _rows_of(link: Link) -> int:
-    return sum(count for own in link["sections"].values() for _, count in own.values())
+def _rows_of(links: list[Link]) -> int:
+    return sum(count for link in links for own in link["sections"].values() for _, count in own.values())

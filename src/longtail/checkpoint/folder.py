@@ -1,9 +1,12 @@
 """A checkpoint's folder: its manifest, its lock, and the order of writes that survives a crash."""
 
 import contextlib
+import itertools
 import json
 import os
+import platform
 import re
+import secrets
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,7 +18,7 @@ from longtail.errors import CheckpointError
 VERSION = 3
 MANIFEST = "longtail-manifest.json"
 LOCK = "longtail.lock"
-_PARTIAL = "longtail-partial.tmp"
+_PARTIAL = "longtail-partial{}.tmp"
 _DATA_FILE = re.compile(r"longtail-[0-9a-f]{32}\.arrow")
 
 Manifest = dict[str, Any]
@@ -48,6 +51,19 @@ def writing(folder: Path, *, wait: bool = True) -> Iterator[None]:
         lock.release()
 
 
+def check_shared(folder: Path) -> None:
+    """For a shard, while its owner is ``writing``."""
+    if not (folder / LOCK).exists():
+        raise not_shared(folder)
+
+
+def not_shared(folder: Path) -> CheckpointError:
+    return CheckpointError(
+        f"{folder} is not there on {platform.node()}. Shards save and load by themselves, "
+        "so name a folder that all machines share under the same path."
+    )
+
+
 class _Summing:
     """A file that keeps the checksum of what is written to it."""
 
@@ -63,7 +79,7 @@ class _Summing:
 
 def write_file(folder: Path, fill: Callable[[Any], object], name: str | None = None) -> str:
     """Write a file whole or not at all, by default under the name of its checksum, and return the name."""
-    partial = folder / _PARTIAL
+    partial = folder / _PARTIAL.format(secrets.token_hex(8))  # Shards write side by side.
     with partial.open("wb") as file:
         summing = _Summing(file)
         fill(summing)
@@ -89,7 +105,8 @@ def publish(folder: Path, text: bytes) -> None:
 
 def sweep(folder: Path) -> None:
     """Delete our own files that the manifest does not name. With a damaged manifest, delete no data."""
-    (folder / _PARTIAL).unlink(missing_ok=True)
+    for path in folder.glob(_PARTIAL.format("*")):
+        path.unlink(missing_ok=True)
     with contextlib.suppress(CheckpointError):
         needed = read_manifest(folder)["files"] if is_published(folder) else ()
         for path in _data_files(folder):
@@ -175,10 +192,16 @@ def _verify(path: Path, file: BinaryIO, manifest: Manifest) -> None:
 
 
 def _described(path: Path, manifest: Manifest) -> str:
-    for number, link in enumerate(manifest["chain"]):
-        if number and path.name in files_of([link]):
-            return f"{path} (delta {number} of {len(manifest['chain']) - 1})"
+    _, *deltas = saves_in(manifest)
+    for number, links in enumerate(deltas, 1):
+        if path.name in files_of(links):
+            return f"{path} (delta {number} of {len(deltas)})"
     return str(path)
+
+
+def saves_in(manifest: Manifest) -> list[list[Link]]:
+    """The links of the base, and then of each delta."""
+    return [list(links) for _, links in itertools.groupby(manifest["chain"], lambda link: link["parent"])]
 
 
 def files_of(links: list[Link]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -22,6 +22,7 @@ from longtail.table.budget import Budget
 from longtail.table.described import EXPORTS_STAY
 from longtail.table.frozen import Sections, freeze, frozen_dtype
 from longtail.table.locks import holding
+from longtail.table.parts import Part, Parts
 from longtail.table.store import Store
 
 EXPORTED = "exported "  # Before the kind that it was made from.
@@ -44,17 +45,15 @@ def save(state: State, folder: Path, *, incremental: bool = False) -> None:
         version = None
         try:
             old = _extensible(state, folder) if incremental else None
-            links = [
-                *(old["chain"] if old else ()),
-                chain.write_link(folder, state.tables, old["id"] if old else None),
-            ]
+            new = chain.write_links(folder, state.tables, old["id"] if old else None)
+            links = [*(old["chain"] if old else ()), *new]
             vectors = {  # Histograms are mostly zeros.
                 name: str(columns.write(folder, [{"value": vector}], "zstd"))
                 for name, vector in state.vectors.items()
             }
             tables = [{"name": name, **table.describe()} for name, table in state.tables.items()]
             body = {"kind": state.kind, "details": state.details, "tables": tables, "vectors": vectors}
-            if old and not links[-1]["sections"] and body.items() <= old.items():
+            if old and not folders.files_of(new) and body.items() <= old.items():
                 return
             sizes = {
                 name: (folder / name).stat().st_size for name in [*folders.files_of(links), *vectors.values()]
@@ -93,27 +92,62 @@ def load(
     device: Any = None,
 ) -> State:
     """A checkpoint of this kind or an export of one, which may be ``mapped``. ``only`` names some tables."""
-    with folders.reading(folder, lambda manifest: manifest["files"]) as (manifest, files):
+    parts = device if isinstance(device, Parts) else None
+
+    def needed(manifest: Manifest) -> Iterable[str]:
+        return manifest["vectors"].values() if parts else manifest["files"]
+
+    with folders.reading(folder, needed) as (manifest, files):
         if kind_of(manifest) != kind:
             raise CheckpointError(f"{folder} holds {named(manifest['kind'])}, not a {kind}.")
         described = {
             each["name"]: each for each in manifest["tables"] if only is None or each["name"] in only
         }
         if is_export(manifest):
-            if gpu_named(device):
+            if parts or gpu_named(device):
                 raise CheckpointError(f"{folder}: {EXPORTS_STAY}")
             sections: dict[str, Sections] = collections.defaultdict(dict)
             for name, section, piece in chain.read_link(manifest["chain"][0], manifest, files, mapped=mapped):
                 sections[name][section] = piece
             tables = {name: Table.frozen(saved, sections[name]) for name, saved in described.items()}
-        else:
-            tables = {
-                name: Table.from_description(saved, None, budget, device) for name, saved in described.items()
-            }
-            if budget:
-                _share_out(budget, list(tables.values()))
-            _apply(manifest["chain"], manifest, tables, files)
+            return _state(folder, manifest, tables, files)
+        tables = {
+            name: Table.from_description(saved, None, budget, device) for name, saved in described.items()
+        }
+        if not parts:
+            _fill(manifest["chain"], manifest, tables, files)
+        elif not all(parts.run(_fill_part, tables, folder.absolute(), manifest["id"])):
+            if folders.version_of(folder) == manifest["id"]:
+                raise CheckpointError(f"{folder} holds another checkpoint on some shard's machine than here.")
+            tables.clear()
+            return load(folder, kind, budget, only, device=device)  # A writer came between.
         return _state(folder, manifest, tables, files)
+
+
+def _fill_part(part: Part, tables: dict[str, Table], folder: Path, version: str) -> bool:
+    """Read only the links that may hold this part's ids. Say whether the folder still has that version."""
+
+    def links_of(manifest: Manifest) -> list[Link]:
+        return [link for link in manifest["chain"] if part.overlaps(Part(*link.get("part", (0, 1))))]
+
+    if not folders.is_published(folder):
+        raise folders.not_shared(folder)
+    with folders.reading(folder, lambda manifest: folders.files_of(links_of(manifest))) as (manifest, files):
+        if manifest["id"] == version:
+            _fill(links_of(manifest), manifest, tables, files, part)
+        return manifest["id"] == version
+
+
+def _fill(
+    links: list[Link],
+    manifest: Manifest,
+    tables: dict[str, Table],
+    files: dict[str, BinaryIO],
+    part: Part | None = None,
+) -> None:
+    for budget in {table.budget for table in tables.values() if table.budget}:
+        _share_out(budget, list(tables.values()))
+    _apply(links, manifest, tables, files, part)
 
 
 def catch_up(state: State, folder: Path, before_change: Callable[[], object] = tuple) -> State | None:
@@ -171,11 +205,17 @@ def _extensible(state: State, folder: Path) -> Manifest | None:
 
 
 def _apply(
-    links: list[Link], manifest: Manifest, tables: dict[str, Table], files: dict[str, BinaryIO]
+    links: list[Link],
+    manifest: Manifest,
+    tables: dict[str, Table],
+    files: dict[str, BinaryIO],
+    part: Part | None = None,
 ) -> None:
     for link in links:
         for name, section, piece in chain.read_link(link, manifest, files):
-            if name in tables:
+            if name in tables and part and not (own := part.owns(tables[name].writable, piece)).all():
+                piece = {column: values[own] for column, values in piece.items()}
+            if name in tables and contents.length(piece):
                 contents.restore(tables[name], section, piece)
 
 

@@ -47,7 +47,7 @@ def refresh(table: Table, path: str | os.PathLike[str], column: str | None) -> b
     with table.locks.changes:
         if new := states.catch_up(old, Path(path)):
             return new is not old
-        loaded = load(path, column, table.budget, table.device)
+        loaded = load(path, column, table.budget, table.place)
         shapes = [f"dim {each.dim} and {type(each.optimizer).__name__}" for each in (loaded, table)]
         if shapes[0] != shapes[1]:
             raise CheckpointError(f"{path} has {shapes[0]}, and this table {shapes[1]}. Load it afresh.")

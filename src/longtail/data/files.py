@@ -1,11 +1,9 @@
 """Files, folders, pipes and tables as one stream of rows, each of which can say where it came from."""
 
-import contextlib
 import functools
-import lzma
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -16,17 +14,16 @@ from longtail.data.inputs import Input
 from longtail.data.keys import BadValue
 from longtail.data.listing import files_in
 from longtail.data.names import folded
+from longtail.data.parsing import Convert, Helpers, Parser, naming_errors
 from longtail.data.pieces import Piece
 from longtail.data.pipeline import in_background, parallel_map
 from longtail.data.records import Fields, Records
 from longtail.data.schema import Schema
-from longtail.data.source import HELD, KEPT, SPARSE, Chunk, Expected, Job, Source
+from longtail.data.source import HELD, KEPT, SPARSE, Expected, Job, Source
 from longtail.errors import DataError
 
 MOST_COLUMNS = 20_000
 _SURVEYED_BYTES = 64 << 20  # Of formats whose rows name their own fields, for a new model's columns.
-
-Convert = Callable[[pa.Table], Any]
 
 
 class Named(NamedTuple):
@@ -47,6 +44,8 @@ class _Entry(NamedTuple):
 
 class Files:
     """Files are read in the order given, and those of a folder in the order of their names."""
+
+    helpers: Helpers | None = None  # They parse and convert the chunks, in place of threads.
 
     def __init__(self, given: Given, expected: Expected) -> None:
         self._entries = [entry for each in given for entry in _entries(each, expected)]
@@ -107,8 +106,9 @@ class Files:
         """
         sizes = [entry.input.size if isinstance(entry, _Entry) else 1 for entry in self._entries]
         current, row, line, passed, total = -1, 0, 0, 0, sum(sizes) or 1
-        work = functools.partial(self._run, convert, keep)
-        for file, piece, fault in parallel_map(work, in_background(self._jobs(columns)), spare=4):
+        work = functools.partial(self._parse, Parser(self._expected.dialect.skip_bad_rows, convert, keep))
+        jobs, waiting = in_background(self._jobs(columns)), self.helpers.width if self.helpers else 0
+        for file, piece, fault in parallel_map(work, jobs, spare=4, waiting=waiting):
             if file != current:
                 passed += sum(sizes[max(current, 0) : file])
                 current, row, line = file, 1, piece.source.first_line
@@ -124,7 +124,7 @@ class Files:
         if isinstance(entry, Named):
             source: Source = Frame(*entry, self._expected)
         else:
-            with _reading(entry.input.name):
+            with naming_errors(entry.input.name):
                 source = open_source(entry.input, entry.format, self._expected, self._fields)
             source = partitioned(source, entry.folders)
         _check_width(source.name, len(source.names.all))
@@ -138,7 +138,7 @@ class Files:
             source = open_source(entry.input, entry.format, self._expected, self._fields)
             assert isinstance(source, Records)
             needed -= {folded(folder.split("=")[0]) for folder in entry.folders if "=" in folder}
-            with _reading(source.name):
+            with naming_errors(source.name):
                 for size in source.survey():
                     _check_width(source.name, len(self._fields.types))
                     surveyed, needed = surveyed + size, needed.difference(map(folded, self._fields.types))
@@ -169,30 +169,13 @@ class Files:
 
     def _jobs(self, columns: Sequence[str]) -> Iterator[tuple[int, Source, Job]]:
         for file, source in enumerate(self._sources()):
-            with _reading(source.name):
+            with naming_errors(source.name):
                 for job in source.chunks(self._positions(source, columns)):
                     yield file, source, job
 
-    def _run(
-        self, convert: Convert | None, keep: Sequence[str], work: tuple[int, Source, Job]
-    ) -> tuple[int, Piece, BadValue | None]:
-        """A fault is returned, for only the reader of all earlier chunks knows its row's number."""
+    def _parse(self, parser: Parser, work: tuple[int, Source, Job]) -> tuple[int, Piece, BadValue | None]:
         file, source, job = work
-        piece = Piece(source, Chunk(_NO_ROWS, 0), self._expected.dialect.skip_bad_rows)
-        try:
-            with _reading(source.name, naming_rows=False):
-                piece.chunk = chunk = job()
-            for fault in sorted(chunk.faults, key=lambda fault: fault.rows[0]):
-                piece.skip(fault)
-            piece.converted = piece.sifted(convert) if convert and len(chunk.table) else None
-        except BadValue as fault:
-            return file, piece, fault
-        if piece.converted is not None:
-            chunk.table = chunk.table.select(keep)
-        return file, piece, None
-
-
-_NO_ROWS = pa.Table.from_arrays([], [])
+        return file, *parser.parse(source, job, self.helpers)
 
 
 def _entries(given: Path | Named, expected: Expected) -> Iterator[_Entry | Named]:
@@ -202,7 +185,7 @@ def _entries(given: Path | Named, expected: Expected) -> Iterator[_Entry | Named
     for path in files_in(given):
         # A model that learned from a whole partitioned folder can be given any part of it.
         folders = (path.relative_to(given) if expected.is_new else path.absolute()).parts[:-1]
-        with _reading(str(path)):
+        with naming_errors(str(path)):
             source = Input(path)
             source.encoding = expected.dialect.encoding
             yield _Entry(source, format_of(source, expected.dialect.format), folders)
@@ -211,15 +194,3 @@ def _entries(given: Path | Named, expected: Expected) -> Iterator[_Entry | Named
 def _check_width(name: str, columns: int) -> None:
     if columns > MOST_COLUMNS:
         raise DataError(f"{name} has {columns:,} columns, and the limit is {MOST_COLUMNS:,}.")
-
-
-@contextlib.contextmanager
-def _reading(name: str, *, naming_rows: bool = True) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, EOFError, lzma.LZMAError) as error:
-        raise DataError(f"{name} cannot be read: {str(error).strip().splitlines()[0]}") from None
-    except BadValue as fault:
-        if not naming_rows:
-            raise
-        raise DataError(f"{name}: {fault}.") from None

@@ -50,6 +50,10 @@ class Input:
         signed = (codec for signature, codec in _SIGNATURES.items() if start.startswith(signature))
         self.compression = named or next(signed, None)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process gets what it needs to parse a chunk, and never reads."""
+        return {"name": self.name, "encoding": self.encoding}
+
     @property
     def is_pipe(self) -> bool:
         return self._pipe is not None

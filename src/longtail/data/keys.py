@@ -23,6 +23,9 @@ class BadValue(ValueError):
         super().__init__(cause)
         self.column, self.rows, self.may_be_skipped = column, np.atleast_1d(rows), np.ndim(rows) > 0
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BadValue, (self.column, self.rows if self.may_be_skipped else self.rows[0], str(self))
+
     def moved(self, column: str | None, rows: np.ndarray) -> "BadValue":
         return BadValue(column, rows if self.may_be_skipped else rows[0], str(self))
 

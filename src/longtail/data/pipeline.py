@@ -1,6 +1,7 @@
 """Running the stages of a stream on several threads, in order and in bounded memory."""
 
 import collections
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -14,14 +15,19 @@ _MOST_THREADS = 8  # More would only wait for the stages that run in order, and 
 
 
 def parallel_map(
-    function: Callable[[Item], Result], items: Iterable[Item], most: int = _MOST_THREADS, spare: int = 0
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    most: int = _MOST_THREADS,
+    spare: int = 0,
+    waiting: int = 0,
 ) -> Iterator[Result]:
     """``map`` on at most ``most`` threads, with an item in hand for each and ``spare`` more.
 
-    Results and errors arrive in the order of the items.
+    Results and errors arrive in the order of the items. A function that only waits for other processes gets
+    ``waiting`` threads, however few the cores.
     """
-    threads = min(get_num_threads(), most)
-    if get_num_threads() == 1:
+    threads = waiting or min(get_num_threads(), most)
+    if get_num_threads() == 1 and not waiting:
         yield from map(function, items)
         return
     pending: collections.deque[Future[Result]] = collections.deque()
@@ -36,7 +42,7 @@ def parallel_map(
             except Exception as error:
                 failure = error
                 break
-            pending.append(pool.submit(occupying_a_core, function, item))
+            pending.append(pool.submit(operator.call if waiting else occupying_a_core, function, item))
             if len(pending) > threads + spare:
                 yield pending.popleft().result()
         while pending:

@@ -98,6 +98,11 @@ class Source:
     weight: str | None = None  # A column that the format itself means as the row's weight,
     tag: str | None = None  # and one that it means as no feature.
 
+    @property
+    def is_text(self) -> bool:
+        """If so, its jobs can be pickled."""
+        return self.first_line > 0
+
     def chunks(self, columns: dict[str, int]) -> Iterator[Job]:
         """Jobs, which any thread may run, that give the columns at these positions under these names."""
         raise NotImplementedError

@@ -29,6 +29,14 @@ class Lines(NamedTuple):
     has_quotes: bool
     share: float
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        padded = np.lib.stride_tricks.as_strided(self.text, (len(self.text) + PADDING,))
+        return _unpadded, (padded, *self[1:])
+
+
+def _unpadded(text: np.ndarray, *others: Any) -> Lines:
+    return Lines(text[:-PADDING], *others)
+
 
 def head_of(source: Input) -> bytes:
     out = np.empty(HEAD_BYTES, np.uint8)

@@ -141,7 +141,12 @@ class Estimator(Parameters):
             self.device,
         )
         with self._threads(), _weighted(schema, settings, files):
-            result = fit(job, trained, None, Keeper(), _Warnings())
+            if is_part or (scale := (self.workers, self.shards, self.ray_address)) == (None, None, None):
+                result = fit(job, trained, None, Keeper(), _Warnings())
+            else:
+                from longtail.distributed import training
+
+                result = training.fit_and_gather(job, training.Scale(*scale, self.threads), _Warnings())
         if not trained:
             for name in _FITTED:
                 self.__dict__.pop(name, None)

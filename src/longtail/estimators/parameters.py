@@ -64,6 +64,9 @@ class Parameters(BaseEstimator):
     spill_dir: str | os.PathLike[str] | None = None
     threads: int | None = None
     device: str | None = None
+    workers: int | None = None
+    shards: int | None = None
+    ray_address: str | None = None
 
 
 def settings_of(parameters: dict[str, Any]) -> Settings:

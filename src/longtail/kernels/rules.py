@@ -15,7 +15,7 @@ from numba.extending import overload
 from longtail.kernels.jit import INLINE_OPTIONS, inline
 from longtail.kernels.lanes import load, spans, store, total, zeros
 from longtail.kernels.memory import floats_at
-from longtail.kernels.vectors import FLOAT, add_row, dot_rows
+from longtail.kernels.vectors import FLOAT, add_row, copy_row, dot_rows
 
 # The root of the smallest float32. As a floor under divisors it makes 0/0 zero.
 TINY: Any = np.float32(1.1e-19)
@@ -24,6 +24,10 @@ _ZERO: Any = np.float32(0)
 
 class SgdRule(NamedTuple):
     lr: float
+
+
+class KeepRule(SgdRule):
+    """Takes no step, and keeps the gradient after the weights."""
 
 
 class AdagradRule(NamedTuple):
@@ -202,6 +206,10 @@ def _step_sgd(rule: Any, w: int, g: int, dim: int) -> None:
     add_row(w, g, -rule.lr, dim)
 
 
+def _step_keep(rule: Any, w: int, g: int, dim: int) -> None:
+    copy_row(w + dim * FLOAT, g, dim)
+
+
 def _step_adagrad(rule: Any, w: int, g: int, dim: int) -> None:
     n = w + dim * FLOAT
     for j in spans(dim):
@@ -274,6 +282,7 @@ def _align_nothing(rule: Any, w: int, dim: int) -> None:
 
 _STEPS: dict[type, Callable[..., None]] = {
     SgdRule: _step_sgd,
+    KeepRule: _step_keep,
     AdagradRule: _step_adagrad,
     RowwiseAdagradRule: _step_rowwise_adagrad,
     AdagradDecayRule: _step_adagrad_decay,

@@ -38,6 +38,10 @@ class Diverged(LongtailError):
     pass
 
 
+def diverged(rates: str = "--lr or --dense-lr") -> Diverged:
+    return Diverged(f"Training diverged: the weights grew past all bounds. Pass a smaller {rates}.")
+
+
 class Model:
     """Learns a block at a time: read the block's records, take its steps on them, and write them back.
 
@@ -48,7 +52,7 @@ class Model:
     schema: Schema
     features: list[Feature]  # One for each table: those of the linear part, and then the embedded ones.
     tables: dict[str, Table]
-    _groups: Sequence[Group]
+    groups: Sequence[Group]
     gpu: "Gpu | None" = None  # Where it learns. It always predicts on the CPU.
 
     @property
@@ -71,7 +75,7 @@ class Model:
 
     def pin(self) -> None:
         """Promise that the model does not change before the next call of this, as in ``Group.pin``."""
-        for group in self._groups:
+        for group in self.groups:
             group.pin()
 
     def read(self, block: Block, *, to_learn: bool = False) -> Any:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +14,8 @@ from longtail.data.schema import Schema
 from longtail.errors import LongtailError
 from longtail.initializers import TruncatedNormal
 from longtail.models import nets
-from longtail.models.base import Diverged, Model, TableSettings
-from longtail.models.dense import Function, State, dense_half, empty_arrays, parts_read_by, trace
+from longtail.models.base import Model, TableSettings, diverged
+from longtail.models.dense import Dense, Function, State, dense_half, empty_arrays, parts_read_by, trace
 from longtail.models.features import Block, linear_features
 from longtail.models.linear import linear_tables
 from longtail.models.nets import Net
@@ -23,7 +23,7 @@ from longtail.models.sparse import Records, Sparse
 from longtail.models.wiring import Keys, Wiring
 from longtail.optimizers import Optimizer
 from longtail.table import Table
-from longtail.table.group import Counts, Group
+from longtail.table.group import Counts, group_of
 
 # Of a new embedding. That of an unseen id is noise in a prediction, but attention must tell items apart.
 _SPREAD, _SPREAD_IN_SEQUENCES = 0.004, 0.05
@@ -47,22 +47,27 @@ class Copy:
     state: State
 
 
+def dense_of(function: Function, wiring: Wiring, design: Design, schema: Schema) -> Dense:
+    fields = tuple(wiring.names), tuple(wiring.items), tuple(wiring.paired)
+    return dense_half(function, fields, tuple(design.hidden), schema.classes is not None)
+
+
 class Deep(Model):
     dense_lr = dense_l2 = 0.0
+    leader: Callable[..., np.ndarray] | None = None  # It has other processes do the work of `learn`.
     _predictor: tuple[Any, Any] = None, None
 
     def __init__(
         self, schema: Schema, tables: dict[str, Table], design: Design, state: State, function: Function
     ) -> None:
-        self.schema, self.design, self.state, self._function = schema, design, state, function
-        self._wiring = wiring = Wiring(schema, design.parts)
+        self.schema, self.design, self.state, self.function = schema, design, state, function
+        self.wiring = wiring = Wiring(schema, design.parts)
         linear = linear_features(schema) if wiring.has_linear else []
         self.features, self._split = linear + wiring.embedded, len(linear)
         self.tables = {feature.table_name: tables[feature.table_name] for feature in self.features}
         own = list(self.tables.values())
-        self._groups = Group(own[: self._split]), Group(own[self._split :])
-        fields = tuple(wiring.names), tuple(wiring.items), tuple(wiring.paired)
-        self._dense = dense_half(function, fields, tuple(design.hidden), schema.classes is not None)
+        self.groups = group_of(own[: self._split]), group_of(own[self._split :])
+        self._dense = dense_of(function, wiring, design, schema)
 
     @staticmethod
     def untrained(
@@ -91,9 +96,7 @@ class Deep(Model):
 
     def check_function(self) -> None:
         """Refuse a function whose inputs or parameters are not those of the one that was trained."""
-        new = Deep.untrained(
-            self.schema, self._function, self.design.dim, self.design.hidden, 0, lambda _: {}
-        )
+        new = Deep.untrained(self.schema, self.function, self.design.dim, self.design.hidden, 0, lambda _: {})
         shapes = [model.state.to_saved()[0] | {"step": 0} for model in (self, new)]
         if new.design != self.design or shapes[0] != shapes[1]:
             raise LongtailError(
@@ -111,15 +114,15 @@ class Deep(Model):
         return {"dim": self.design.dim, **(dense if count else {}), "dense_parameters": count}
 
     def read(self, block: Block, *, to_learn: bool = False) -> Copy:
-        keys = self._wiring.keys_of(block)
-        counters = self._counters(block, keys) if to_learn else (None, None)
-        linear = self._groups[0].read(block.keys, block.starts, counters[0])
-        records = Records(keys, linear, self._groups[1].read(keys.keys, keys.starts, counters[1]))
+        keys = self.wiring.keys_of(block)
+        counters = self.counters(block, keys) if to_learn else (None, None)
+        linear = self.groups[0].read(block.keys, block.starts, counters[0])
+        records = Records(keys, linear, self.groups[1].read(keys.keys, keys.starts, counters[1]))
         return Copy(records, self._learning() if to_learn else self._predicting())
 
     def scores(self, block: Block, records: Copy | None = None) -> np.ndarray:
         copy = records or self.read(block)
-        sparse = self._sparse(block, copy, _ROWS_SCORED, self._wiring.longest)
+        sparse = self._sparse(block, copy, _ROWS_SCORED, self.wiring.longest)
         scores, state, offset = np.empty(len(block), np.float32), copy.state, np.float32(self.offset)
         for start in range(0, len(block), _ROWS_SCORED):
             end = min(start + _ROWS_SCORED, len(block))
@@ -128,11 +131,13 @@ class Deep(Model):
         return scores
 
     def learn(self, block: Block, bounds: np.ndarray, *, rare: int = 0, again: bool = False) -> np.ndarray:
-        keys, steps = self._wiring.keys_of(block), len(bounds) - 1
-        counters = self._counters(block, keys)
+        if self.leader:
+            return self.leader(self, block, bounds, rare, again)
+        keys, steps = self.wiring.keys_of(block), len(bounds) - 1
+        counters = self.counters(block, keys)
         with (
-            self._groups[0].editing(block.keys, block.starts, counters[0], steps, again) as linear,
-            self._groups[1].editing(keys.keys, keys.starts, counters[1], steps, again) as embeddings,
+            self.groups[0].editing(block.keys, block.starts, counters[0], steps, again) as linear,
+            self.groups[1].editing(keys.keys, keys.starts, counters[1], steps, again) as embeddings,
         ):
             copy = Copy(Records(keys, linear, embeddings), self._learning())
             with self.forgetting(block, copy, rare):
@@ -143,11 +148,20 @@ class Deep(Model):
     @contextlib.contextmanager
     def forgetting(self, block: Block, records: Copy, rare: int) -> Iterator[None]:
         """A rare key's embedding gives away its rows' labels, and the dense part would come to trust it."""
-        keys, embeddings = records.records.keys, records.records.embeddings.values
-        chosen = np.flatnonzero(self._wiring.counts_of(block, keys) < rare if rare else [])
+        chosen, embeddings = (
+            self.rare_keys(block, records.records.keys, rare),
+            records.records.embeddings.values,
+        )
         earlier = embeddings[chosen]
         yield
         embeddings[chosen] = earlier
+
+    def rare_keys(self, block: Block, keys: Keys, rare: int) -> np.ndarray:
+        return np.flatnonzero(self.wiring.counts_of(block, keys) < rare if rare else [])
+
+    @property
+    def dense_settings(self) -> np.ndarray:
+        return np.array([self.offset, self.dense_lr, self.dense_l2], np.float32)
 
     def learn_records(
         self, block: Block, bounds: np.ndarray, records: Copy, optimizers: Sequence[Optimizer], step: int
@@ -155,20 +169,20 @@ class Deep(Model):
         """All batches but the last are equally long."""
         with self.gpu.working() if self.gpu else contextlib.nullcontext():
             size = int(np.diff(bounds).max())
-            sparse = self._sparse(block, records, size, self._positions(block), self.gpu)
+            sparse = self._sparse(block, records, size, self.positions(block), self.gpu)
             sparse.prepare_steps(optimizers, step, bounds)
             scores = self._take_steps(block, bounds, records, sparse, size)
             is_sound = sparse.finish()
         if not (
             is_sound and all(np.isfinite(each).all() for each in (scores, *records.state.params.values()))
         ):
-            raise _diverged()
+            raise diverged()
         return scores
 
     def _take_steps(
         self, block: Block, bounds: np.ndarray, records: Copy, sparse: Sparse, size: int
     ) -> np.ndarray:
-        settings = np.array([self.offset, self.dense_lr, self.dense_l2], np.float32)
+        settings = self.dense_settings
         # Rows past the block's end have no weight.
         targets, scores = (
             np.pad(self.targets(block)[:2], ((0, 0), (0, size))),
@@ -179,7 +193,7 @@ class Deep(Model):
             records.state, found, grads = self._dense.step(records.state, *batch, settings)
             scores[start:end] = np.asarray(found)[: end - start]
             if not sparse.step(number, start, end, grads):
-                raise _diverged()
+                raise diverged()
         return scores
 
     def _learning(self) -> State:
@@ -196,23 +210,19 @@ class Deep(Model):
             self._predictor = _, copy = self.state, self.state._replace(params={}, adam=None).on_device()
         return copy
 
-    def _counters(self, block: Block, keys: Keys) -> tuple[Counts, Counts]:
-        return lambda: block.counts, lambda: self._wiring.counts_of(block, keys)
+    def counters(self, block: Block, keys: Keys) -> tuple[Counts, Counts]:
+        return lambda: block.counts, lambda: self.wiring.counts_of(block, keys)
 
     def _sparse(self, block: Block, copy: Copy, rows: int, positions: int, gpu: Any = None) -> Sparse:
-        arrays = empty_arrays(self._wiring, self.design.dim, rows, positions)
+        arrays = empty_arrays(self.wiring, self.design.dim, rows, positions)
         if gpu:
             from longtail.models.cuda.sparse import GpuSparse
 
-            return GpuSparse(gpu, self._wiring, block, copy.records, arrays)
-        return Sparse(self._wiring, block, copy.records, arrays)
+            return GpuSparse(gpu, self.wiring, block, copy.records, arrays)
+        return Sparse(self.wiring, block, copy.records, arrays)
 
-    def _positions(self, block: Block) -> int:
+    def positions(self, block: Block) -> int:
         """The length that histories are padded to. Our own functions give the same at any."""
-        if not str(getattr(self._function, "__module__", "")).startswith(nets.__name__):
-            return self._wiring.longest
-        return min(-(-int(self._wiring.lengths_of(block).max(initial=1)) // 10) * 10, self._wiring.longest)
-
-
-def _diverged() -> Diverged:
-    return Diverged("Training diverged: the weights grew past all bounds. Pass a smaller --lr or --dense-lr.")
+        if not str(getattr(self.function, "__module__", "")).startswith(nets.__name__):
+            return self.wiring.longest
+        return min(-(-int(self.wiring.lengths_of(block).max(initial=1)) // 10) * 10, self.wiring.longest)

@@ -14,7 +14,7 @@ from longtail.errors import LongtailError
 from longtail.kernels.memory import aligned_zeros
 from longtail.models.nets import Inputs, Net
 from longtail.models.nets.inputs import PARTS, Arrays
-from longtail.models.nets.net import Tree
+from longtail.models.nets.net import Total, Tree, alone
 from longtail.models.wiring import Wiring
 from longtail.ops import add_n, l2_loss
 
@@ -131,11 +131,20 @@ class Dense:
         self, state: State, arrays: Arrays, targets: jax.Array, settings: jax.Array
     ) -> tuple[State, jax.Array, tuple[jax.Array, ...]]:
         """The new state, the scores from before the step, and the gradients of the sparse half's inputs."""
-        (labels, weights), (offset, rate, l2) = targets, settings
+        of_params, of_sparse, scores, averages = self.gradients(state, arrays, targets, settings)
+        return self.stepped(state, of_params, averages, settings), scores, of_sparse
+
+    def gradients(
+        self, state: State, arrays: Arrays, targets: jax.Array, settings: jax.Array, *, total: Total = alone
+    ) -> tuple[Tree, tuple[jax.Array, ...], jax.Array, Tree]:
+        """Those of the parameters and of the sparse half's inputs; the scores; and the new averages."""
+        (labels, weights), (offset, _, l2) = targets, settings
 
         @functools.partial(jax.grad, argnums=(0, 1), has_aux=True)
         def gradients(params: Tree, sparse: tuple[jax.Array, ...]) -> tuple[jax.Array, Any]:
-            net = Net(self._hidden, params, state.averages, weights=weights, count=state.adam.count)
+            net = Net(
+                self._hidden, params, state.averages, weights=weights, count=state.adam.count, total=total
+            )
             scores = self._call(Arrays._make((*sparse, *arrays[3:])), net, offset).astype(jnp.float32)
             loss = optax.sigmoid_binary_cross_entropy if self._is_binary else optax.l2_loss
             penalties = [l2 * l2_loss(each) for each in params.values() if each.ndim > 1]
@@ -143,8 +152,10 @@ class Dense:
             return weights @ losses, (scores, net.averages)
 
         (of_params, of_sparse), (scores, averages) = gradients(state.params, arrays[:3])
+        return of_params, of_sparse, scores, averages
+
+    def stepped(self, state: State, of_params: Tree, averages: Tree, settings: jax.Array) -> State:
         changes, adam = _ADAM.update(of_params, state.adam)
-        params = jax.tree.map(lambda param, change: param - rate * change, state.params, changes)
+        params = jax.tree.map(lambda param, change: param - settings[1] * change, state.params, changes)
         share = jnp.maximum(4 / (adam.count + 3), _LEAST_SHARE)  # About the last fifth of the steps count.
-        smoothed = optax.incremental_update(params, state.smoothed, share)
-        return State(params, averages, adam, smoothed), scores, of_sparse
+        return State(params, averages, adam, optax.incremental_update(params, state.smoothed, share))

@@ -102,6 +102,20 @@ class Block:
         firsts = np.arange(0, len(self.bags.offsets) - 1, len(self))
         return dataclasses.replace(self, **arrays, bags=self.bags[np.add.outer(firsts, rows).ravel()])
 
+    def compacted(self) -> "Block":
+        """Without the keys that no row uses."""
+        uses, places = np.empty_like(self.uses), np.empty_like(self.bags.values)
+        found, starts = number_keys([self.uses.astype(np.int64)], uses)
+        kept, sizes = [found], np.diff(starts).tolist()
+        for start, end in itertools.pairwise(self.bags.offsets[:: len(self)].tolist()):
+            own = self.bags.values[None, start:end].astype(np.int64)
+            kept.append(number_keys([own], places[None, start:end])[0])
+        kept.append(np.arange(len(self.dense)))
+        sizes += map(len, kept[1:])
+        keys = self.keys[np.concatenate(kept) + np.repeat(self.starts[:-1], sizes)]
+        bags = dataclasses.replace(self.bags, values=places)
+        return dataclasses.replace(self, keys=keys, starts=np.cumsum([0, *sizes]), uses=uses, bags=bags)
+
 
 def with_crosses(schema: Schema, keys: np.ndarray, bins: np.ndarray) -> np.ndarray:
     """Each row's key in each feature of role "values" or "cross". A cross takes a plain number's bin."""

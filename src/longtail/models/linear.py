@@ -7,11 +7,11 @@ import numpy as np
 from longtail.data.schema import Schema
 from longtail.initializers import Zeros
 from longtail.kernels import linear as kernels
-from longtail.models.base import Diverged, Model, TableSettings, rule_settings
+from longtail.models.base import Model, TableSettings, diverged, rule_settings
 from longtail.models.features import Block, linear_features
 from longtail.optimizers import Optimizer
 from longtail.table import Table
-from longtail.table.group import Group, Lent
+from longtail.table.group import Lent, group_of
 
 
 def linear_tables(schema: Schema, settings: TableSettings) -> dict[str, Table]:
@@ -29,8 +29,8 @@ class Linear(Model):
     def __init__(self, schema: Schema, tables: dict[str, Table]) -> None:
         self.schema, self.features = schema, linear_features(schema)
         self.tables = {feature.table_name: tables[feature.table_name] for feature in self.features}
-        self._group = Group(list(self.tables.values()))
-        self._groups = [self._group]
+        self._group = group_of(list(self.tables.values()))
+        self.groups = [self._group]
 
     def read(self, block: Block, *, to_learn: bool = False) -> Lent:
         return self._group.read(block.keys, block.starts, (lambda: block.counts) if to_learn else None)
@@ -67,5 +67,5 @@ class Linear(Model):
                 block.inputs, values, self.targets(block), bounds, *rules, *scratch, scores
             )
         if not (steady and np.isfinite(values).all()):
-            raise Diverged("Training diverged: the weights grew past all bounds. Pass a smaller --lr.")
+            raise diverged("--lr")
         return scores

@@ -63,6 +63,11 @@ class Bloom:
     def nbytes(self) -> int:
         return self.lines.nbytes + self.epochs.nbytes
 
+    @property
+    def filled(self) -> int:
+        """How many counters are not 0."""
+        return self._ledger.item(BLOOM_FILLED)
+
     def spans(self) -> list[slice]:
         return [slice(start, start + _LINES_AT_ONCE) for start in range(0, len(self.lines), _LINES_AT_ONCE)]
 
@@ -74,6 +79,9 @@ class Bloom:
     def write(self, numbers: np.ndarray, lines: np.ndarray) -> None:
         if numbers.max() >= len(self.lines):
             raise ValueError(f"the Bloom filter has {len(self.lines):,} lines, got line {numbers.max():,}.")
+        self._write(numbers, lines)
+
+    def _write(self, numbers: np.ndarray, lines: np.ndarray) -> None:
         with self._turn():
             at, new = self._arrays.own(numbers), self._arrays.own(lines)
             more = self._filled(new) - self._filled(self.lines[at])
@@ -95,6 +103,6 @@ class Bloom:
     def fade_if_full(self) -> None:
         """A full filter would admit everything."""
         for _ in range(8):
-            if self._ledger.item(BLOOM_FILLED) <= self._most_filled:
+            if self.filled <= self._most_filled:
                 break
             self.halve(1)

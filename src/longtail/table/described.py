@@ -16,14 +16,19 @@ from longtail.table.budget import Budget, Folder, budget_of
 from longtail.table.frozen import FrozenStore, Sections
 from longtail.table.layout import Layout
 from longtail.table.locks import Locks
+from longtail.table.parts import Parts
 from longtail.table.store import Store
 from longtail.table.writable import Writable
 
 MOST_DIM = 65_536
-EXPORTS_STAY = "An export is read on the CPU. For a GPU, load the checkpoint that it was made from."
+EXPORTS_STAY = "An export is read on the CPU. For a GPU or shards, load the checkpoint that it was made from."
 
 
-def _new_store(layout: Layout, policies: Policies, budget: Budget | None, device: Any) -> Writable:
+def _new_store(
+    layout: Layout, policies: Policies, budget: Budget | None, device: Any, recipe: dict[str, Any]
+) -> Writable:
+    if isinstance(device, Parts):
+        return device.new_store(layout, policies, budget, recipe)
     if (gpu := gpu_named(device)) is None:
         return Store(layout, policies, budget)
     if budget:
@@ -59,7 +64,8 @@ class Described:
         self._seed, policies = seed, Policies.checked(admission, eviction, counting)
         layout = Layout(dim, self._optimizer, self._initializer, seed, as_dtype(dtype), bool(admission))
         self.budget = budget_of(memory, spill_dir)
-        self.store: Writable | FrozenStore = _new_store(layout, policies, self.budget, device)
+        recipe = {"initializer": self._initializer, "seed": seed}
+        self.store: Writable | FrozenStore = _new_store(layout, policies, self.budget, device, recipe)
         self.locks = Locks()
 
     @property
@@ -111,12 +117,20 @@ class Described:
         """Where the rows are: ``"cpu"``, or a GPU such as ``"cuda:0"``."""
         return self.store.gpu.name if self.store.gpu else "cpu"
 
+    @property
+    def place(self) -> Any:
+        """The ``device`` of a new table that is to be beside this one."""
+        return self.store.parts or self.device
+
     def to(self, device: Any) -> Self:
         """Move this very table, with all its state. If that fails, it stays where it was."""
         with self.locks.changes:
             if gpu_named(device) is not self.store.gpu:
-                self.take_over(self._copied(self._optimizer, self.budget, device))
+                self.move(device)
         return self
+
+    def move(self, place: Any) -> None:
+        self.take_over(self._copied(self._optimizer, self.budget, place))
 
     @property
     def is_read_only(self) -> bool:
@@ -144,7 +158,7 @@ class Described:
 
     def __repr__(self) -> str:
         state = f"{len(self):,} ids, step {self.step:,}" + (f", on {self.device}" if self.store.gpu else "")
-        return f"Table(dim={self.dim}, optimizer={self.optimizer}, {state})"
+        return f"{type(self).__name__}(dim={self.dim}, optimizer={self.optimizer}, {state})"
 
     @property
     def writable(self) -> Writable:
@@ -222,7 +236,7 @@ class Described:
         changed = {"dtype": self.dtype, **policies.to_json()}
         if old.of_kind(Expiry) != policies.of_kind(Expiry):
             changed["faded_at"] = saved["step"]
-        table = self.from_description(saved | changed, self._optimizer, self.budget, self.device)
+        table = self.from_description(saved | changed, self._optimizer, self.budget, self.place)
         useless = {"bloom": len(filters) > 1, "waiting": bool(old.admission and not policies.admission)}
         table.filled(each for each in sections if not useless.get(each[0]))
         table.writable.after_write()
@@ -258,7 +272,7 @@ class Described:
         with self.locks.changes:
             if isinstance(self.store, FrozenStore):
                 return self.frozen(self.describe(), copy.deepcopy(self.store.sections, memo))
-            return self._copied(None, None, self.device)
+            return self._copied(None, None, self.place)
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self.locks.changes:

@@ -6,6 +6,7 @@ from longtail.kernels import upkeep
 from longtail.kernels.index import ADDRESS, ANY, WAITS
 from longtail.kernels.ledger import COUNT_BITS, MOST_COUNT
 from longtail.policies import Expiry, LfuCap, LruCap, SmallWeight
+from longtail.table.bloom import Bloom
 from longtail.table.tier import lowest
 from longtail.table.tiers import all_with
 
@@ -18,10 +19,10 @@ _SLACK = 20  # A cap clears a twentieth at a time, as finding the least used ids
 def evict(store: "Writable") -> int:
     """Return how many rows went."""
     before = len(store)
-    if expiry := store.policies.of_kind(Expiry):
-        _expire(store, expiry.steps)
-    if small := store.policies.of_kind(SmallWeight):
-        _drop_small_rows(store, small.threshold)
+    if store.policies.of_kind(Expiry, SmallWeight):
+        store.change_in_place(_drop_stale_ids)
+    if store.bloom and (expiry := store.policies.of_kind(Expiry)):
+        _fade(store, store.bloom, max(expiry.steps, 1))
     if cap := store.policies.of_kind(LfuCap, LruCap):
         hold_cap(store, cap)
     return before - len(store)
@@ -35,14 +36,20 @@ def hold_cap(store: "Writable", cap: LfuCap | LruCap) -> None:
             store.remove(lowest(store.choose, bits, order, count - cap.keys + cap.keys // _SLACK, count)[0])
 
 
-def _expire(store: "Writable", steps: int) -> None:
-    if (newest := store.step - steps - 1) >= 0:
+def _drop_stale_ids(store: "Writable") -> None:
+    expiry = store.policies.of_kind(Expiry)
+    if expiry and (newest := store.step - expiry.steps - 1) >= 0:
         for ids, _ in store.choose((ANY, upkeep.BY_STEP, newest << COUNT_BITS | MOST_COUNT, upkeep.LAST)):
             store.remove(ids)
-    if store.bloom and (periods := (store.step - store.faded_at) // max(steps, 1)):
+    if small := store.policies.of_kind(SmallWeight):
+        _drop_small_rows(store, small.threshold)
+
+
+def _fade(store: "Writable", bloom: Bloom, period: int) -> None:
+    if periods := (store.step - store.faded_at) // period:
         store.before_write()
-        store.bloom.halve(periods)
-        store.faded_at += periods * max(steps, 1)
+        bloom.halve(periods)
+        store.faded_at += periods * period
 
 
 def _drop_small_rows(store: "Writable", threshold: float) -> None:

@@ -1,18 +1,16 @@
 """A table that is only read: weights without optimizer state, in arrays that may be mapped from a file."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from longtail.errors import LongtailError
 from longtail.kernels import frozen as kernels
-from longtail.kernels import pooling
 from longtail.kernels.hashing import GOLDEN
 from longtail.kernels.threads import run_tasks
 from longtail.policies import Policies
 from longtail.table.allocation import empty_rows
 from longtail.table.contents import Columns
-from longtail.table.distinct import distinct
 from longtail.table.layout import LARGEST, Layout, numpy_dtype
 from longtail.table.store import OnHost, read_tasks
 
@@ -26,7 +24,7 @@ _MOST_ROWS = 2**32 - 1
 
 
 class FrozenStore(OnHost):
-    gpu = None
+    gpu = parts = None
     waiting = faded_at = 0
     equal_to: tuple[str, str] | None = None  # The version of its export, and its name there.
 
@@ -71,12 +69,6 @@ class FrozenStore(OnHost):
 
     def read(self, ids: np.ndarray, out: np.ndarray) -> None:
         self._gather(ids, out)
-
-    def read_bags(self, kernel: Any, bags: pooling.Bags, max_norm: float, *arrays: np.ndarray) -> None:
-        ids, places = distinct(bags[0])
-        self.read(ids, rows := empty_rows(len(ids), self.dim))
-        tasks = read_tasks(len(bags[0]) + len(bags[1]), self.dim)
-        run_tasks(kernel, tasks, rows, (places.astype(np.int64), *bags[1:]), max_norm, *arrays)
 
     def _gather(self, ids: np.ndarray, out: np.ndarray) -> np.ndarray:
         records, tasks = np.zeros(len(ids), np.int64), read_tasks(len(ids), self.dim)

@@ -10,6 +10,7 @@ from longtail.kernels import frozen, groups, ledger
 from longtail.kernels.threads import run_tasks
 from longtail.table.allocation import empty_rows
 from longtail.table.locks import holding
+from longtail.table.parts import parts_of
 from longtail.table.store import Store
 from longtail.table.table import Table
 
@@ -23,6 +24,10 @@ Counts = Callable[[], np.ndarray]  # How often each id occurs. It is called only
 class Lent(NamedTuple):
     values: np.ndarray  # A float32 record for each id.
     waits: np.ndarray  # Which ids are not admitted, and must stay zeros. Empty if none can be.
+
+
+def group_of(tables: Sequence[Table]) -> "Group":
+    return parts.group(tables) if (parts := parts_of(tables)) else Group(tables)
 
 
 class Group:

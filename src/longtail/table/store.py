@@ -17,6 +17,7 @@ from longtail.table.allocation import empty_rows, scratch
 from longtail.table.arrays import HOST, Arrays, Shares
 from longtail.table.bloom import check_filters_fit
 from longtail.table.budget import Budget
+from longtail.table.distinct import distinct
 from longtail.table.layout import Layout
 from longtail.table.tier import Chosen
 from longtail.table.tiers import Tiers
@@ -34,16 +35,22 @@ def read_tasks(count: int, dim: int) -> int:
 
 
 class OnHost:
-    """What is the same for an export."""
+    """What is the same for an export and for a sharded table."""
 
     dim: int
 
     def arrays(self, *given: Any) -> Arrays:
         return HOST
 
-    def read_bags(self, kernel: Any, bags: pooling.Bags, max_norm: float, *arrays: np.ndarray) -> None:
-        """Run one of the kernels in ``pooling``."""
+    def read(self, ids: np.ndarray, out: np.ndarray) -> None:
         raise NotImplementedError
+
+    def read_bags(self, kernel: Any, bags: pooling.Bags, max_norm: float, *arrays: np.ndarray) -> None:
+        """Run one of the kernels in ``pooling``, here on a copy of the rows that it needs."""
+        ids, places = distinct(bags[0])
+        self.read(ids, rows := empty_rows(len(ids), self.dim))
+        tasks = read_tasks(len(bags[0]) + len(bags[1]), self.dim)
+        run_tasks(kernel, tasks, rows, (places.astype(np.int64), *bags[1:]), max_norm, *arrays)
 
     def pooled(self, bags: pooling.Bags) -> np.ndarray:
         self.read_bags(pooling.pool, bags, math.inf, out := empty_rows(len(bags[1]) - 1, self.dim))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from longtail.kernels import ledger, upkeep
+from longtail.kernels import ledger, sharding, upkeep
 from longtail.kernels.index import ADDRESS, WAITS
 from longtail.policies import BloomFilter, LfuCap, LruCap, Policies
 from longtail.table.arrays import Arrays, Shares
@@ -16,6 +16,7 @@ from longtail.table.bloom import Bloom
 from longtail.table.changes import Changes
 from longtail.table.eviction import hold_cap
 from longtail.table.layout import Layout
+from longtail.table.parts import Parts
 from longtail.table.tier import Chosen
 from longtail.table.tiers import all_with
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 class Writable:
     gpu: "Gpu | None" = None
+    parts: Parts | None = None  # Where its rows are, if not in this process.
+    is_part = False  # Of a sharded table, whose owner sees to the cap and to a full filter.
 
     def __init__(self, layout: Layout, policies: Policies, turn: Callable[[], Any]) -> None:
         """``turn()`` is the context in which the store's memory may be used."""
@@ -53,6 +56,10 @@ class Writable:
     def step(self, step: int) -> None:
         self._ledger[ledger.STEP] = step
 
+    @property
+    def buckets(self) -> int:
+        return len(self.bloom.lines) if self.bloom else sharding.BUCKETS
+
     def ids(self, *, waiting: bool = False) -> np.ndarray:
         """In ascending order."""
         ids, start = self.temporary(8 * (self.waiting if waiting else len(self))).view(np.int64), 0
@@ -77,10 +84,14 @@ class Writable:
         self.equal_to = None
 
     def after_write(self) -> None:
-        if self._cap:
+        if self._cap and not self.is_part:
             hold_cap(self, self._cap)
-        if self.bloom:
+        if self.bloom and not self.is_part:
             self.bloom.fade_if_full()
+
+    def change_in_place(self, change: Callable[["Writable"], None]) -> None:
+        """Call ``change``, which treats each id alone, wherever the rows are."""
+        change(self)
 
     def temporary(self, size: int) -> np.ndarray:
         """Bytes on the host, or on disk if the table is."""

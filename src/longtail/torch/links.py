@@ -62,9 +62,10 @@ class Link(torch.nn.Parameter):
     moves_table = True
 
     def bring_table(self, device: torch.device) -> None:
-        """An export, or a table that spills to disk, stays on the CPU and feeds any device from there."""
+        """An export, or a table that spills or is sharded, stays where it is and feeds any device."""
         table = self.waiting.table
-        if self.moves_table and device.type in ("cpu", "cuda") and not (table.is_read_only or table.budget):
+        stays = table.is_read_only or table.budget or table.store.parts
+        if self.moves_table and device.type in ("cpu", "cuda") and not stays:
             try:
                 table.to(device)
             except LongtailError as error:

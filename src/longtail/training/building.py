@@ -14,6 +14,7 @@ from longtail.models.base import Model
 from longtail.models.features import Feature
 from longtail.models.linear import Linear, linear_tables
 from longtail.table.budget import Budget
+from longtail.table.parts import Parts
 from longtail.training.settings import DENSE_L2, DENSE_LR, DIM, HIDDEN, MODELS, Settings
 
 _DENSE = "dense:"  # Starts the names of a deep model's vectors.
@@ -41,7 +42,9 @@ def function_named(model: str) -> Any:
     return names[name]
 
 
-def new_model(schema: Schema, settings: Settings, budget: Budget | None = None) -> Model:
+def new_model(
+    schema: Schema, settings: Settings, budget: Budget | None = None, shards: Parts | None = None
+) -> Model:
     def table_settings(feature: Feature) -> dict[str, Any]:
         admission, eviction = settings.policies() if feature.grows else (None, [])
         return {
@@ -50,6 +53,7 @@ def new_model(schema: Schema, settings: Settings, budget: Budget | None = None) 
             "eviction": eviction,
             "dtype": (feature.is_embedded and settings.dtype) or "float32",
             "memory": budget,
+            "device": shards,
         }
 
     model: Model

@@ -27,6 +27,7 @@ from longtail.training.reading import read_batches
 from longtail.training.reporter import Reporter
 from longtail.training.settings import CHANGEABLE, Settings
 from longtail.training.strongest import note_spellings
+from longtail.training.team import ALONE, Team
 from longtail.training.trained import Trained
 from longtail.training.tuning import Split, prepare_stream, tune
 
@@ -40,6 +41,7 @@ class Job(NamedTuple):
     embeddings: Sequence[Sequence[str]] = ()  # Pairs of a column and a saved table.
     is_part: bool = False  # One pass in order, over rows that need not be like the whole.
     device: Any = None
+    team: Team = ALONE
 
 
 def fit(
@@ -57,10 +59,12 @@ def fit(
         trained and job.is_part
     ):  # No checkpoint stands behind this model, so a late bad row must not change it.
         collections.deque(read_batches(copy.deepcopy(schema), files, Reporter()), maxlen=0)
+    files.helpers = job.team.helpers
     with contextlib.closing(Intake(files, schema, may_shuffle)) as data:
         batches = data.start(reporter, None if trained else settings)
-        trained = trained or Trained(new_model(schema, settings, job.budget), settings)
+        trained = trained or Trained(new_model(schema, settings, job.budget, job.team.shards), settings)
         trained.model.gpu = gpu
+        job.team.enlist(trained.model)
         reporter.schema(schema)
         upkeep.check_policies(trained.model, settings, job.budget, reporter, data.is_small)
         model, valid = trained.model, _validation_rows(schema, job, keep=data.is_small)

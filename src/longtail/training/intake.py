@@ -36,13 +36,20 @@ def is_small(rows: int, schema: Schema) -> bool:
     return rows <= min(SMALL_ROWS, SMALL_VALUES // len(schema.columns))
 
 
+class _Encoder:
+    schema: Schema | None = None  # Until it is complete.
+
+    def __call__(self, table: pa.Table) -> Batch | None:
+        return encode_features(self.schema, table) if self.schema else None
+
+
 class Intake:
     """Reads the input once, although the schema is known only after its first rows."""
 
     first_rows: list[Batch]  # Those that a new schema was inferred from.
 
     def __init__(self, files: Files, schema: Schema, may_shuffle: bool) -> None:
-        self._files, self._schema, self._schema_is_known = files, schema, False
+        self._files, self._schema, self._encode = files, schema, _Encoder()
         self.is_small = may_shuffle and files.size <= SMALL_BYTES
         self.sample: list[pa.Table] = []
         self.sample_rows = min(SAMPLE_ROWS, SAMPLE_VALUES // len(schema.columns))
@@ -63,7 +70,7 @@ class Intake:
                 structure.complete(schema, self.sample, self.sample_rows, settings)
             except BadValue as error:
                 raise DataError(f"{self._files.name}, column {error.column!r}: {error}.") from None
-        self._schema_is_known, self.sample = True, []
+        self._encode.schema, self.sample = schema, []
         unconverted = len(head)
         pieces = encoded(
             schema, self._files, itertools.chain(_drain(head), self._pieces), reporter, labelled=True
@@ -84,9 +91,6 @@ class Intake:
 
     def close(self) -> None:
         self._pieces.close()
-
-    def _encode(self, table: pa.Table) -> Batch | None:
-        return encode_features(self._schema, table) if self._schema_is_known else None
 
     def _with_good_lists(self, table: pa.Table) -> pa.Table:
         """They are measured before the schema is whole."""

@@ -16,6 +16,7 @@ from longtail import checkpoint
 from longtail.checkpoint import folder as folders
 from longtail.data.listing import fingerprint
 from longtail.table.budget import Budget
+from longtail.table.parts import Parts
 from longtail.training.metrics import Tally
 from longtail.training.ordering import LabelOrder
 from longtail.training.trained import UNFINISHED, Trained
@@ -60,13 +61,9 @@ class Progress:
         return state
 
     @staticmethod
-    def load(out: Path, function: str | None, budget: Budget | None) -> "Progress":
-        is_apart = _progress_apart(out) is not None
-        state = (
-            checkpoint.load(out / UNFINISHED, _KIND, budget)
-            if is_apart
-            else checkpoint.load(out, "model", budget)
-        )
+    def load(out: Path, function: str | None, budget: Budget | None, shards: Parts | None) -> "Progress":
+        where = (out / UNFINISHED, _KIND) if _progress_apart(out) is not None else (out, "model")
+        state = checkpoint.load(*where, budget, device=shards)
         trained, saved = Trained.from_state(state, function), state.details["progress"]
         del saved["input"]
         saved["base"] = folders.version_of(out)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from longtail.training.fitting import Job, change_settings, fit
 from longtail.training.progress import FolderKeeper, Progress, unfinished_input
 from longtail.training.reporter import Reporter
 from longtail.training.settings import Settings
+from longtail.training.team import ALONE, Team
 from longtail.training.trained import UNFINISHED, Trained
 
 
@@ -39,19 +40,26 @@ class Request(NamedTuple):
     device: str | None = None
 
 
-def train(request: Request, reporter: Reporter) -> dict[str, Any]:
-    """Train, publish the model in ``request.out``, and return its metrics."""
-    out, started = request.out, time.monotonic()
+@contextlib.contextmanager
+def claimed(out: Path) -> Iterator[None]:
+    """Keep other writers out of a folder, and leave no empty one behind."""
     if out.exists() and not out.is_dir():
         raise LongtailError(f"{out} is a file, and --out must name a folder.")
-    if math.isnan(request.save_every + (request.publish_every or 0)):
-        raise LongtailError("--save-every and --publish-every take a number of seconds, got nan.")
-    gpu_named(request.device)  # Fail before a large model is loaded.
     with contextlib.ExitStack() as stack:
         if not out.exists():
             stack.callback(folders.tidy, out)
         stack.enter_context(folders.writing(out, wait=False))
-        trained, progress, files = _starting_point(request, reporter)
+        yield
+
+
+def train(request: Request, reporter: Reporter, team: Team = ALONE) -> dict[str, Any]:
+    """Train, publish the model in ``request.out``, and return its metrics."""
+    out, started = request.out, time.monotonic()
+    if math.isnan(request.save_every + (request.publish_every or 0)):
+        raise LongtailError("--save-every and --publish-every take a number of seconds, got nan.")
+    gpu_named(request.device)  # Fail before a large model is loaded.
+    with claimed(out), contextlib.ExitStack() as stack:
+        trained, progress, files = _starting_point(request, reporter, team)
         keeper = FolderKeeper(out, request.paths, request.save_every, request.publish_every)
         stack.callback(keeper.release_signals)
         job = Job(
@@ -62,6 +70,7 @@ def train(request: Request, reporter: Reporter) -> dict[str, Any]:
             request.budget,
             request.embeddings,
             device=request.device,
+            team=team,
         )
         trained = fit(job, trained, progress, keeper, reporter)
         checkpoint.save(trained.to_state(), out, incremental=request.publish_every is not None)
@@ -71,7 +80,9 @@ def train(request: Request, reporter: Reporter) -> dict[str, Any]:
     return trained.last_run | positive | {"seconds": round(time.monotonic() - started, 2)}
 
 
-def _starting_point(request: Request, reporter: Reporter) -> tuple[Trained | None, Progress | None, Files]:
+def _starting_point(
+    request: Request, reporter: Reporter, team: Team
+) -> tuple[Trained | None, Progress | None, Files]:
     """The model to go on from, if any; how far it has come through this input, if at all; and the input."""
     out, given = request.out, request.settings
     if not request.resume:
@@ -92,7 +103,7 @@ def _starting_point(request: Request, reporter: Reporter) -> tuple[Trained | Non
     if unfinished is None and not folders.is_published(out):
         raise LongtailError(f"{out} holds no model to resume. Leave out --resume to start one.")
     if is_same_input:
-        progress = Progress.load(out, given.model, request.budget)
+        progress = Progress.load(out, given.model, request.budget, team.shards)
         trained = progress.trained
         reporter.note(f"Resuming the unfinished run after {progress.row} rows of epoch {progress.epoch + 1}.")
     elif folders.is_published(out):
@@ -100,13 +111,13 @@ def _starting_point(request: Request, reporter: Reporter) -> tuple[Trained | Non
             raise LongtailError(
                 f"{out} holds an export, which cannot learn. Resume the model that it came from."
             )
-        trained = Trained.load(out, given.model, request.budget)
+        trained = Trained.load(out, given.model, request.budget, team.shards)
         if unfinished:
             reporter.note(
                 "The unfinished run was on other input. Starting at the first row, from the published model."
             )
     else:
-        trained = Progress.load(out, given.model, request.budget).trained
+        trained = Progress.load(out, given.model, request.budget, team.shards).trained
         reporter.note(
             "The unfinished run was on other input. Starting at the first row, from what it had learned."
         )

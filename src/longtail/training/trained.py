@@ -11,6 +11,7 @@ from longtail.checkpoint import folder as folders
 from longtail.errors import CheckpointError
 from longtail.models.base import Model
 from longtail.table.budget import Budget
+from longtail.table.parts import Parts
 from longtail.training.building import saved_model, store_dense
 from longtail.training.curve import Curve
 from longtail.training.settings import Settings
@@ -65,10 +66,17 @@ class Trained:
 
     @staticmethod
     def load(
-        folder: Path, function: str | None = None, budget: Budget | None = None, *, runs: bool = True
+        folder: Path,
+        function: str | None = None,
+        budget: Budget | None = None,
+        shards: Parts | None = None,
+        *,
+        runs: bool = True,
     ) -> "Trained":
         require_published(folder)
-        return Trained.from_state(checkpoint.load(folder, "model", budget), function, runs=runs)
+        return Trained.from_state(
+            checkpoint.load(folder, "model", budget, device=shards), function, runs=runs
+        )
 
 
 def require_published(folder: Path) -> None:

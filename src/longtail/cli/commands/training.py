@@ -80,6 +80,11 @@ if TYPE_CHECKING:
     help="Update the model in --out while training, by deltas.",
 )
 @click.option("--device", default="cpu", metavar="NAME", help="cpu (the default), cuda or cuda:N.")
+@number_option("--workers", "Share the input and the steps among this many processes, on Ray.", int)
+@number_option("--shards", "The processes that hold the tables. Default: as many as workers.", int)
+@click.option(
+    "--ray-address", metavar="HOST:PORT", help="A cluster's head, or auto. Default: this machine alone."
+)
 @options.threads
 @options.json_flag
 def train(
@@ -93,6 +98,9 @@ def train(
     publish_every: float | None,
     embeddings: list[list[str]] | None,
     device: str,
+    workers: int | None,
+    shards: int | None,
+    ray_address: str | None,
     memory: str | None,
     spill_dir: Path | None,
     threads: int | None,
@@ -125,7 +133,12 @@ def train(
             device,
         )
         with reporting(threads) as reporter:
-            result = run.train(request, reporter)
+            if (scale := (workers, shards, ray_address)) == (None, None, None):
+                result = run.train(request, reporter)
+            else:
+                from longtail.distributed import training
+
+                result = training.train(request, training.Scale(*scale, threads), reporter)
     except KeyboardInterrupt as stop:
         say(str(stop) or "Stopped.")
         sys.exit(130)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from longtail.errors import LongtailError
 
 Tree = dict[str, Any]
+Total = Callable[[Any], Any]  # Sums some arrays over the workers that share a batch.
 MOST_PARAMETERS = 100_000_000
 _AVERAGING = 0.02  # The newest batch's share in a running average.
 
@@ -24,6 +25,10 @@ def relu(x: jax.Array) -> jax.Array:
 
 
 relu.defvjp(lambda x: (relu(x),) * 2, lambda y, grad: (jnp.where(y > 0, grad, 0),))
+
+
+def alone(terms: Any) -> Any:
+    return terms
 
 
 class Net:
@@ -38,11 +43,12 @@ class Net:
         weights: Any = None,
         count: Any = 0,
         seed: int | None = None,
+        total: Total = alone,
     ) -> None:
         self.hidden = tuple(hidden)  # The widths of `--hidden`.
         self.training = weights is not None
         self.params, self.averages, self.losses = params, dict(averages), list[jax.Array]()
-        self._weights, self._count, self._seed = weights, count, seed
+        self._weights, self._count, self._seed, self._total = weights, count, seed, total
 
     def param(self, name: str, shape: Sequence[int], *, std: float = 0.0, mean: ArrayLike = 0.0) -> jax.Array:
         """A parameter that starts as a normal draw. The same name gives the same parameter."""
@@ -104,8 +110,9 @@ class Net:
         if self._weights is None:
             return jnp.asarray(self.averages[name])
         present = (self._weights > 0).astype(x.dtype)
-        mean = jnp.tensordot(present, x, 1) / jnp.maximum(present.sum(), 1)
-        share = jnp.maximum(1 / (self._count + 1), _AVERAGING) * present.max()
+        summed, rows = self._total((jnp.tensordot(present, x, 1), present.sum()))
+        mean = summed / jnp.maximum(rows, 1)
+        share = jnp.maximum(1 / (self._count + 1), _AVERAGING) * jnp.minimum(rows, 1)
         self.averages[name] += share * (jax.lax.stop_gradient(mean) - self.averages[name])
         return mean
 

@@ -1,0 +1,149 @@
+"""Starting or joining a Ray, and placing processes on it."""
+
+import collections
+import contextlib
+import logging
+import os
+import secrets
+import socket
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import ray
+from ray._private import node, ray_constants
+
+from longtail.errors import ClusterError
+from longtail.kernels.threads import set_num_threads
+
+MOST_PROCESSES = 1024  # Of each kind.
+_SECONDS_TO_START, _SECONDS_TO_ANSWER = 600, 10
+# They wait for each other most of the time, so a full CPU each would keep a small cluster from starting them.
+_OPTIONS: dict[str, Any] = {"num_cpus": 1e-4, "scheduling_strategy": "SPREAD", "enable_task_events": False}
+_QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+_TOKEN = secrets.token_hex(32)  # Ray reads it once in a process.
+_starting = threading.Lock()
+
+
+class Lost(ClusterError):
+    """A process has died, or has lost its state."""
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(cause, advice)
+        self.cause, self.advice = cause, advice
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.advice}".strip()
+
+
+class Process:
+    """What shards and workers have in common."""
+
+    def node(self) -> str:
+        return ray.get_runtime_context().get_node_id()
+
+    def use_threads(self, count: int) -> None:
+        set_num_threads(count)
+
+
+@contextlib.contextmanager
+def private_settings() -> Iterator[None]:
+    """A Ray that starts in here listens on loopback alone, wants a token, and contacts nothing."""
+    environment = {
+        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": _TOKEN,
+    }
+    with (
+        mock.patch.dict(os.environ, environment),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # It was read on import.
+        # Even with no dashboard and no reporting, this would ask the clouds' metadata services where it is.
+        mock.patch.object(node.Node, "start_api_server"),
+        mock.patch.object(node.Node, "start_monitor"),  # The autoscaler.
+    ):
+        yield
+
+
+def connect(address: str | None = None) -> bool:
+    """Use the Ray that the program has, else the one at ``address``, else a private one. Say if it is new."""
+    with _starting:
+        if ray.is_initialized():
+            if address not in (None, "auto", own := ray.get_runtime_context().gcs_address):
+                raise ClusterError(
+                    f"This program already uses the Ray at {own}, so it cannot join {address}."
+                )
+            return False
+        if address is None:
+            with private_settings():
+                ray.init("local", num_gpus=0, include_dashboard=False, **_QUIET)
+        else:
+            _join(address)
+        return True
+
+
+def _join(address: str) -> None:
+    host, _, port = address.rpartition(":")
+    if address != "auto" and not (host and port.isdecimal() and int(port) < 65_536 and "/" not in host):
+        raise ClusterError(
+            f"--ray-address must be the head node's HOST:PORT, or auto, got {address!r}. "
+            "Run longtail on a machine of the cluster."
+        )
+    try:
+        if address != "auto":  # Ray itself would try for minutes.
+            socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_ANSWER).close()
+        ray.init(address, **_QUIET)
+    except (OSError, RuntimeError, ray.exceptions.RayError) as error:
+        raise ClusterError(f"Cannot join the Ray at {address}: {first_line(error)}") from None
+
+
+@contextlib.contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """``connect``, and at the end leave a Ray that was joined or stop one that was started."""
+    is_ours = not ray.is_initialized()
+    try:
+        connect(address)
+        yield
+    finally:
+        if is_ours:
+            ray.shutdown()
+
+
+def spawn(kind: type[Process], count: int, **options: Any) -> list[Any]:
+    """Begin to start actors, spread over the machines. Each gets its number and ``count``."""
+    actor = ray.remote(kind).options(**_OPTIONS, **options)
+    return [actor.remote(number, count) for number in range(count)]
+
+
+def await_start(actors: Sequence[Any], noun: str, threads: int | None) -> list[int]:
+    """Give each its ``threads``, or else an equal share of its machine's cores, and return those numbers."""
+    asked = [actor.node.remote() for actor in actors]
+    if late := ray.wait(asked, num_returns=len(asked), timeout=_SECONDS_TO_START)[1]:
+        raise ClusterError(f"Ray has not started {len(late)} of {len(asked)} {noun}s in ten minutes.")
+    nodes = results(asked, noun)
+    cores = {each["NodeID"]: int(each["Resources"].get("CPU", 1)) for each in ray.nodes()}
+    sharing = collections.Counter(nodes)
+    counts = [threads or min(max(cores[each] // sharing[each], 1), 1024) for each in nodes]
+    results([actor.use_threads.remote(own) for actor, own in zip(actors, counts, strict=True)], noun)
+    return counts
+
+
+def results(calls: list[Any], noun: str) -> list[Any]:
+    """Errors are raised as they were over there."""
+    try:
+        return ray.get(calls)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from RuntimeError(f"In a {noun}:\n{error.traceback_str}")
+    except ray.exceptions.RayError as error:
+        cause = "ran out of memory" if isinstance(error, ray.exceptions.OutOfMemoryError) else "has died"
+        raise Lost(f"A {noun} {cause}.") from error
+
+
+def stop(actors: Sequence[Any]) -> None:
+    for actor in actors if ray.is_initialized() else ():
+        ray.kill(actor)
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".") + "."
