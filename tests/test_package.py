@@ -43,7 +43,10 @@ def test_imports_point_down():
     [
         ("import longtail.cli", ["numpy", "numba", "rich"]),
         ("import longtail; longtail.Table(1).lookup([1])", ["pyarrow", "jax", "torch", "ml_dtypes"]),
-        ("import longtail.training.run", ["jax", "torch", "ml_dtypes", "sklearn", "pandas", "chardet"]),
+        (
+            "import longtail.training.run",
+            ["jax", "torch", "ml_dtypes", "sklearn", "pandas", "chardet", "ray"],
+        ),
         ("import longtail; longtail.ops.TensorList.from_tensor([1]).stack()", ["pyarrow", "jax", "torch"]),
     ],
 )
@@ -97,6 +100,7 @@ MAIN = "from longtail.cli import main; main()"
         ("optax", "jax", MAIN, "train rows.csv --model fm"),
         ("tensorflow", "tfrecord", MAIN, "train rows.csv --format tfrecord"),
         ("matplotlib", "report", MAIN, "evaluate model rows.csv --report out.html"),
+        ("ray", "ray", MAIN, "train rows.csv --workers 2"),
         ("uvicorn", "serve", MAIN, "serve model"),
     ],
 )

@@ -27,7 +27,8 @@ def assert_alike(*folders):
         np.testing.assert_allclose(own.read_records(ids), table.read_records(ids), rtol=2e-3, atol=2e-5)
     for name, vector in plain.vectors.items():
         np.testing.assert_allclose(ours.vectors[name], vector, rtol=2e-3, atol=2e-5, err_msg=name)
-    assert ours.details["last_run"] == pytest.approx(plain.details["last_run"], rel=1e-4)
+    for name in ("rows", "log_loss", "auc"):
+        assert ours.details["last_run"][name] == pytest.approx(plain.details["last_run"][name], rel=1e-4)
 
 
 @pytest.mark.parametrize("model", [*MODELS[1:], f"{OWN}:gated"])

@@ -53,6 +53,9 @@ def private_settings() -> Iterator[None]:
     environment = {
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_max_direct_call_object_size": str(2 << 20),  # Smaller messages then skip the object store.
+        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),  # Or glibc would get fresh pages for each of them.
+        "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,
     }
@@ -134,14 +137,22 @@ def results(calls: list[Any], noun: str) -> list[Any]:
     try:
         return ray.get(calls)
     except ray.exceptions.RayTaskError as error:
-        raise error.cause from RuntimeError(f"In a {noun}:\n{error.traceback_str}")
+        raise error.cause from error
     except ray.exceptions.RayError as error:
         cause = "ran out of memory" if isinstance(error, ray.exceptions.OutOfMemoryError) else "has died"
         raise Lost(f"A {noun} {cause}.") from error
 
 
+def session() -> object:
+    """Tells one connection from another, and is None without one."""
+    if not ray.is_initialized():
+        return None
+    context = ray.get_runtime_context()
+    return context.get_node_id(), context.get_job_id()
+
+
 def stop(actors: Sequence[Any]) -> None:
-    for actor in actors if ray.is_initialized() else ():
+    for actor in actors:
         ray.kill(actor)
 
 

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from longtail.distributed.routing import Route, joined_rows
+from longtail.distributed.routing import Route, fill_rows
 from longtail.distributed.shard import Shard
-from longtail.kernels import sharding
 from longtail.table import Table
 from longtail.table.allocation import empty_rows
 from longtail.table.group import Counts, Group, Lent
@@ -85,7 +84,7 @@ class ShardedGroup(Group):
 
     def _joined(self, route: Route, answers: list[Lent]) -> Lent:
         values = empty_rows(len(route.places), self._width)
-        sharding.take_rows(joined_rows([each.values for each in answers], self._width), route.places, values)
+        fill_rows([each.values for each in answers], route.places, values)
         waits = np.concatenate([each.waits for each in answers])
         return Lent(values, waits[route.places] if len(waits) else waits)
 

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from longtail.kernels import sharding
-from longtail.table.allocation import empty_rows
+from longtail.kernels.threads import run_tasks
+from longtail.kernels.vectors import FLOAT
+from longtail.table.store import read_tasks
 
 
 class Route:
@@ -36,6 +38,11 @@ class Route:
         }
 
 
-def joined_rows(answers: Sequence[np.ndarray], width: int) -> np.ndarray:
-    rows = empty_rows(sum(map(len, answers)), width)
-    return np.concatenate(answers, out=rows) if answers else rows
+def row_addresses(rows: np.ndarray) -> np.ndarray:
+    return rows.ctypes.data + np.arange(len(rows)) * (rows.shape[1] * FLOAT)
+
+
+def fill_rows(answers: Sequence[np.ndarray], places: np.ndarray, out: np.ndarray) -> None:
+    """Fill ``out`` with the rows at these places among the shards' answers, laid end to end."""
+    addresses = np.concatenate([np.empty(0, np.int64), *map(row_addresses, answers)])
+    run_tasks(sharding.copy_listed, read_tasks(*out.shape), addresses, places, out)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from longtail.distributed import wire
 from longtail.distributed.cluster import Lost, Process, first_line
+from longtail.distributed.wire import Packed
 from longtail.table import Table
 from longtail.table.budget import Budget
 from longtail.table.parts import Part
@@ -34,7 +35,7 @@ class Message(NamedTuple):
 
 class _Meeting(NamedTuple):
     brought: dict[int, Any]  # By worker.
-    answers: asyncio.Future[list[bytes]]
+    answers: asyncio.Future[list[Packed]]
 
 
 class Shard(Process):
@@ -46,31 +47,36 @@ class Shard(Process):
         self.budgets: dict[int, Budget] = {}
         self.kept: dict[Any, Any] = {}  # What one command leaves for the next.
         self._message = self._write = -1  # The latest.
+        self.repeats = 0  # Writes that came again, and were ignored.
         self._meetings: dict[int, _Meeting] = {}
         self._failure: str | None = None
 
-    async def receive(self, sent: bytes) -> bytes | None:
-        message: Message = wire.unpacked(sent)
+    async def receive(self, sent: Packed) -> Packed | None:
+        message: Message = wire.borrowed(sent)
         if self._failure:
             raise Lost(self._failure)
         if message.number < self._message:  # The owner has given up on it, and has sent its writes again.
             return None
         self._message = message.number
         for number, write in message.writes:
+            if number <= self._write:
+                self.repeats += 1
+                continue
             try:
-                if number > self._write:
-                    self._write = number
-                    self._run(write)
+                self._write = number
+                self._run(write)
             except Exception as error:  # Other shards have taken their share of it.
                 self._failure = f"A shard could not write: {first_line(error)}"
                 raise Lost(self._failure) from error
         return message.read and wire.packed(self._run(message.read))
 
-    async def meet(self, number: int, worker: int, workers: int, sent: bytes) -> bytes | None:
+    async def meet(self, sent: Packed) -> Packed | None:
         """Wait for all workers, and give each its share of ``conclude(shard, what they brought)``.
 
-        Workers count their meetings alike. One that comes again gets the same answer, and changes nothing.
+        A worker sends the meeting's number, its own, that of all workers, ``conclude``, and what it brings.
+        One that comes again gets the same answer, and changes nothing.
         """
+        number, worker, workers, conclude, own = wire.borrowed(sent)
         if number not in self._meetings:
             if number < max(self._meetings, default=0):
                 return None
@@ -78,7 +84,7 @@ class Shard(Process):
             self._meetings.pop(number - 2, None)
         brought, answers = self._meetings[number]
         if not answers.done():
-            conclude, brought[worker] = wire.unpacked(sent)
+            brought[worker] = own
             if len(brought) == workers:
                 try:
                     shares = conclude(self, [brought.pop(each) for each in range(workers)])

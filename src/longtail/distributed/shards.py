@@ -51,12 +51,14 @@ class Shards(Parts):
         self._budgets: weakref.WeakKeyDictionary[Budget, int] = weakref.WeakKeyDictionary()
         self._totals: dict[int, np.ndarray] | None = None
         self._ended: str | None = None
+        self._session = cluster.session()
         cluster.await_start(self.actors, "shard", threads)
 
     def close(self) -> None:
         """Stop the processes. What was not saved is gone."""
         self._ended = self._ended or "The shards were closed."
-        cluster.stop(self.actors)
+        if (os.getpid(), cluster.session()) == (self._process, self._session):
+            cluster.stop(self.actors)
         self.actors = []
 
     def __enter__(self) -> Self:
@@ -118,7 +120,7 @@ class Shards(Parts):
         function: Callable[..., Any],
         args: Mapping[int, tuple[Any, ...]],
     ) -> list[Any]:
-        """What ``function(shard, its tables, *its args)`` gives on the shards that have some."""
+        """What ``function(shard, its tables, *its args)`` gives on each shard in ``args``, ``borrowed``."""
         with self._lock:
             self._check()
             if dropped := [self._dropped.popleft() for _ in range(len(self._dropped))]:
@@ -129,12 +131,12 @@ class Shards(Parts):
                 if writes or shard in reads:
                     message = wire.packed(Message(number, writes, reads.get(shard)))
                     sent[shard] = self.actors[shard].receive.remote(message)
-                    self.bytes_sent += len(message)
+                    self.bytes_sent += wire.size(message)
             answers = dict(zip(sent, self._answers(list(sent.values())), strict=True))
             self._writes, self._waiting_bytes = [], 0
-            self.bytes_received += sum(len(answers[shard]) for shard in reads)
+            self.bytes_received += sum(wire.size(answers[shard]) for shard in reads)
             self.round_trips += bool(sent)
-        return [wire.unpacked(answers[shard]) for shard in reads]
+        return [wire.borrowed(answers[shard]) for shard in reads]
 
     def totals(self, store: ShardedStore) -> np.ndarray:
         """Its rows, waiting ids, filled counters and bytes. One question serves all tables."""
@@ -145,7 +147,7 @@ class Shards(Parts):
                 self._totals = {each: np.sum([own[each] for own in answers], axis=0) for each in answers[0]}
             return self._totals[store.number]
 
-    def _answers(self, calls: list[Any]) -> list[bytes]:
+    def _answers(self, calls: list[Any]) -> list[wire.Packed]:
         try:
             return cluster.results(calls, "shard")
         except Exception as error:
@@ -158,7 +160,7 @@ class Shards(Parts):
     def _check(self) -> None:
         if os.getpid() != self._process:
             raise ClusterError("Shards belong to the process that made them, and this is a forked one.")
-        if self._ended or not ray.is_initialized():
+        if self._ended or cluster.session() != self._session:
             raise Lost(self._ended or "Ray was shut down.", _ADVICE)
 
 

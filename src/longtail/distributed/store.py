@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from longtail.distributed.routing import Route, joined_rows
+from longtail.distributed.routing import Route, fill_rows
 from longtail.distributed.shard import Header, Shard
 from longtail.errors import ClusterError
 from longtail.kernels import sharding, upkeep
 from longtail.kernels.grouping import sum_repeats
+from longtail.kernels.memory import aligned_zeros
 from longtail.policies import BloomFilter, Policies
 from longtail.table import Table
 from longtail.table.allocation import empty_rows
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from longtail.distributed.shards import Shards
 
 _ROWS, _WAITING, _FILLED, _BYTES = range(4)
+_MOST_REMEMBERED = 1 << 22  # Ids.
 
 
 class _Merged(NamedTuple):
@@ -38,6 +40,7 @@ class _Merged(NamedTuple):
 
 class ShardedStore(OnHost, Writable):
     parts: "Shards"
+    _latest: tuple[np.ndarray, _Merged] | None = None
 
     def __init__(self, shards: "Shards", number: int, layout: Layout, policies: Policies) -> None:
         super().__init__(layout, policies, contextlib.nullcontext)
@@ -98,11 +101,11 @@ class ShardedStore(OnHost, Writable):
     def read(self, ids: np.ndarray, out: np.ndarray) -> None:
         merged, width = self._merged(ids), out.shape[1]
         answers = self.parts.ask([self], _on_store, _after((_read, width), merged.route.shares(merged.ids)))
-        sharding.take_rows(joined_rows(answers, width), merged.places, out)
+        fill_rows(answers, merged.places, out)
 
     def update(self, rule: Any, ids: np.ndarray, grads: np.ndarray, shares: Shares, repeats: Any) -> bool:
         merged = self._merged(ids)
-        sums = np.zeros((len(merged.ids), self.dim), np.float32)
+        sums = aligned_zeros((len(merged.ids), self.dim))
         sources, scales = shares or HOST.single_shares(len(ids))
         sum_repeats(grads, sources, scales, merged.places, sums)
         if not sharding.are_safe(sums):
@@ -144,9 +147,14 @@ class ShardedStore(OnHost, Writable):
         return Route(ids, (0, len(ids)), (self.buckets,), self.parts.count)
 
     def _merged(self, ids: np.ndarray) -> _Merged:
+        """An update is mostly of the ids that were just looked up."""
+        if self._latest and np.array_equal(ids, self._latest[0]):
+            return self._latest[1]
         found, numbers = distinct(ids)
         route = self._route(found)
-        return _Merged(route, route.sorted(found), route.places.take(numbers))
+        merged = _Merged(route, route.sorted(found), route.places.take(numbers))
+        self._latest = (ids.copy(), merged) if len(ids) <= _MOST_REMEMBERED else None
+        return merged
 
     def _of_each(self, name: str, ids: np.ndarray, dtype: type) -> np.ndarray:
         merged = self._merged(ids)

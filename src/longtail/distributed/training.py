@@ -14,7 +14,7 @@ from longtail.data.listing import fingerprint
 from longtail.distributed import cluster
 from longtail.distributed.cluster import Lost
 from longtail.distributed.shards import Shards
-from longtail.distributed.worker import Pool, spawn_workers
+from longtail.distributed.worker import Workers
 from longtail.errors import ClusterError, LongtailError
 from longtail.models.base import Model
 from longtail.models.linear import Linear
@@ -60,30 +60,33 @@ class RayTeam(Team):
         self._stack = contextlib.ExitStack()
 
     @functools.cached_property
-    def _started(self) -> tuple[Shards, list[Any], Pool]:
+    def _started(self) -> tuple[Shards, Workers]:
         scale = self._scale
         assert scale.workers and scale.shards
         self._connect()
-        self._stack.callback(cluster.stop, workers := spawn_workers(scale.workers))
+        workers = self._stack.enter_context(contextlib.closing(Workers(scale.workers)))
         shards = self._stack.enter_context(Shards(scale.shards, threads=scale.threads))
         if self._out:  # Now, and not at the first save.
             shards.run(_check_folder, {}, self._out.absolute())
-        return shards, workers, Pool(workers, cluster.await_start(workers, "worker", scale.threads))
+        workers.await_start(scale.threads)
+        return shards, workers
 
     @property
     def shards(self) -> Shards:
         return self._started[0]
 
     @property
-    def helpers(self) -> Pool:
-        return self._started[2]
+    def helpers(self) -> Workers:
+        return self._started[1]
 
     def enlist(self, model: Model) -> None:
         """A step of ``lr`` takes less time than a round trip, so this process takes those itself."""
         if not isinstance(model, Linear):
             from longtail.distributed.steps.leader import Leader
+            from longtail.models.deep import Deep
 
-            model.leader = Leader(model, *self._started[:2])  # type: ignore[arg-type, attr-defined]
+            assert isinstance(model, Deep)
+            model.leader = Leader(model, self.shards, self.helpers.actors)
 
     def close(self) -> None:
         self._stack.close()

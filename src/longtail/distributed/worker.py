@@ -3,7 +3,8 @@
 import itertools
 import os
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from longtail.distributed import cluster, wire
@@ -21,7 +22,7 @@ class Worker(cluster.Process):
         os.environ.setdefault("JAX_PLATFORMS", "cpu")
         self._number, self._among = number, among
 
-    def call(self, sent: bytes) -> bytes:
+    def call(self, sent: wire.Packed) -> wire.Packed:
         function, args = wire.unpacked(sent)
         return wire.packed(function(*args))
 
@@ -34,22 +35,35 @@ class Worker(cluster.Process):
 
         self._learner = Learner(self._number, self._among, shards, *model)
 
-    def learn(self, sent: bytes) -> bytes:
+    def learn(self, sent: wire.Packed) -> wire.Packed:
         return wire.packed(self._learner.learn(wire.unpacked(sent)))
 
 
-def spawn_workers(count: int) -> list[Any]:
-    """A worker's steps go on while it parses. Nothing is retried, as a worker cannot take a step twice."""
-    return cluster.spawn(Worker, count, max_concurrency=_MOST_CALLS + 1)
+class Workers:
+    """Their owner's side. As the ``Helpers`` of a reader, they take its chunks in turn."""
 
+    width = 1
 
-class Pool:
-    """Workers as the ``Helpers`` of a reader. They take its chunks in turn."""
+    def __init__(self, count: int) -> None:
+        # A worker's steps go on while it parses. Nothing is retried, as it cannot take a step twice.
+        self.actors = cluster.spawn(Worker, count, max_concurrency=_MOST_CALLS + 1)
+        self._turns, self._lines = itertools.cycle(self.actors), threading.Semaphore(_MOST_CALLS)
+        self._is_closed = False
 
-    def __init__(self, workers: Sequence[Any], threads: Sequence[int]) -> None:
-        self.width = min(sum(threads) + 1, _MOST_CALLS)
-        self._turns = itertools.cycle(workers)
+    def await_start(self, threads: int | None) -> None:
+        self.width = min(sum(cluster.await_start(self.actors, "worker", threads)) + 1, _MOST_CALLS)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        (answer,) = cluster.results([next(self._turns).call.remote(wire.packed((function, args)))], "worker")
-        return wire.unpacked(answer)
+        with self._lines:
+            if self._is_closed:
+                raise cluster.Lost("The workers were stopped.")
+            sent = next(self._turns).call.remote(wire.packed((function, args)))
+            return wire.unpacked(cluster.results([sent], "worker")[0])
+
+    def close(self) -> None:
+        """Wait for other threads' calls to fail, as one that came after Ray's end would start a new Ray."""
+        self._is_closed = True
+        cluster.stop(self.actors)
+        for _ in range(_MOST_CALLS):
+            self._lines.acquire()
+        self._lines.release(_MOST_CALLS)

@@ -145,4 +145,5 @@ def sum_repeats(
 ) -> None:
     """Add row ``sources[i]`` of ``grads``, times ``scales[i]``, to row ``numbers[i]`` of ``sums``."""
     for i in range(len(numbers)):
+        prefetch(address_of(sums) + np.int64(numbers[min(i + 16, len(numbers) - 1)]) * sums.strides[0])
         add_row(row_of(sums, numbers[i]), row_of(grads, sources[i]), scales[i], sums.shape[1])

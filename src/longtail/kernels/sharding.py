@@ -12,11 +12,12 @@ from longtail.kernels.bloom import line_of
 from longtail.kernels.jit import inline, kernel
 from longtail.kernels.memory import address_of, read_like
 from longtail.kernels.rules import step_record
+from longtail.kernels.threads import Crew, first_task, next_task, share
 from longtail.kernels.vectors import FLOAT, copy_row, dot_rows, prefetch_row
 from longtail.kernels.writing import MAX_GRADIENT_NORM
 
 BUCKETS = 1 << 31  # Without a filter.
-_AHEAD = 8
+_AHEAD = 16
 
 
 @inline
@@ -59,12 +60,15 @@ def deal(
 
 
 @kernel
-def take_rows(source: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
-    """``out[:] = source[places, :out.shape[1]]``."""
-    first, size, width = address_of(source), source.strides[0], out.shape[1]
-    for i in range(len(places)):
-        prefetch_row(first + np.int64(places[min(i + _AHEAD, len(places) - 1)]) * size, width)
-        copy_row(address_of(out) + i * width * FLOAT, first + np.int64(places[i]) * size, width)
+def copy_listed(crew: Crew, addresses: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    """Fill each row of ``out`` from the address at its place."""
+    width, task = out.shape[1], first_task(crew)
+    while task >= 0:
+        start, end = share(crew, task, len(places))
+        for i in range(start, end):
+            prefetch_row(addresses[places[min(i + _AHEAD, end - 1)]], width)
+            copy_row(address_of(out) + i * width * FLOAT, addresses[places[i]], width)
+        task = next_task(crew)
 
 
 @kernel

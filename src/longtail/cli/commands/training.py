@@ -1,5 +1,6 @@
 """The commands that train a model."""
 
+import contextlib
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -138,7 +139,8 @@ def train(
             else:
                 from longtail.distributed import training
 
-                result = training.train(request, training.Scale(*scale, threads), reporter)
+                with contextlib.redirect_stdout(sys.stderr):  # Ray prints when a process dies.
+                    result = training.train(request, training.Scale(*scale, threads), reporter)
     except KeyboardInterrupt as stop:
         say(str(stop) or "Stopped.")
         sys.exit(130)

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longtail.distributed.group import Edit, Key
+from longtail.distributed.routing import row_addresses
 from longtail.distributed.shard import Shard
 from longtail.kernels import sharding
+from longtail.kernels.threads import run_tasks
 from longtail.models.base import diverged, rule_settings
 from longtail.table.allocation import empty_rows
 from longtail.table.arrays import HOST
@@ -34,13 +36,14 @@ class _Stepped:
         optimizers = [table.optimizer for table in edit.tables]
         self._rule, self._settings = optimizers[0].rule(1), rule_settings(optimizers, step, steps)
         (self._records, self._waits), self._dim = edit.lent, edit.tables[0].dim
+        self._addresses = row_addresses(self._records)
         self._table_of = np.repeat(np.arange(len(optimizers)), np.diff(edit.starts))
         # As in one process, a weight whose gradient is 0 takes no step, unless it is a dense term's.
         self._always_from = edit.starts[-2] if is_linear else 0
         self._forgotten, self._earlier = forgotten, self._records[forgotten]
 
     def rows(self, places: np.ndarray) -> np.ndarray:
-        sharding.take_rows(self._records, places, out := empty_rows(len(places), self._dim))
+        run_tasks(sharding.copy_listed, 1, self._addresses, places, out := empty_rows(len(places), self._dim))
         return out
 
     def step(self, number: int, places: np.ndarray, grads: np.ndarray) -> None:

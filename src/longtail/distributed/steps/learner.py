@@ -158,7 +158,7 @@ class Learner:
 
     def _total(self, term: Any) -> np.ndarray:
         try:
-            return self._meet(keeper.total, [np.array(term)])[0]
+            return self._meet(keeper.total, [np.array(term)])[0].copy()
         except Exception as error:  # XLA passes on only its text.
             self._failure = error
             raise
@@ -168,9 +168,9 @@ class Learner:
         calls = []
         for shard, own in enumerate(brought):
             self._meetings[shard] += 1
-            sent = wire.packed((conclude, own))
-            calls.append(self._shards[shard].meet.remote(self._meetings[shard], *self._seat, sent))
-        return list(map(wire.unpacked, cluster.results(calls, "shard")))
+            sent = wire.packed((self._meetings[shard], *self._seat, conclude, own))
+            calls.append(self._shards[shard].meet.remote(sent))
+        return list(map(wire.borrowed, cluster.results(calls, "shard")))
 
 
 def _summing(on_host: Callable[[Any], np.ndarray]) -> Callable[[Any], Any]:
