@@ -23,6 +23,7 @@ bench: .venv/has-dev .peers/has-peers .peers/has-tfra
 	$(BIN)/python benchmarks/table_step.py
 	$(BIN)/python benchmarks/train_text.py
 	$(BIN)/python benchmarks/train_deep.py
+	$(BIN)/python benchmarks/sharded.py
 	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/ops.py
 	$(BIN)/python benchmarks/memory.py

@@ -69,5 +69,10 @@ def through_jax():
 
 step = {"numpy": through_numpy, "jax": through_jax}.get(a.through, through_torch)()
 result = common.time_passes(step, list(ids), ids.size, a.seconds, "ids")
+if a.shards:
+    examples = (1 + (1 + result["passes"]) * a.batches) * a.batch
+    result["bytes_per_example"] = [
+        n // examples for n in (table.shards.bytes_sent, table.shards.bytes_received)
+    ]
 assert (table.lookup(ids[0]) != before).any(axis=1).all(), "the table was not updated"
 common.report("longtail", lt.__version__, a, **result, keys_held=len(table))

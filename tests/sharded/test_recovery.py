@@ -147,3 +147,10 @@ def test_input_that_cannot_be_read_again_stops_the_run(refused, accidents):
     threading.Thread(target=Path("pipe").write_text, args=(text,), daemon=True).start()
     accidents[4] = lambda team: kill(team.shards.actors[0])
     assert "a pipe cannot be read again" in refused("train pipe --workers 1 --save-every 0 --out piped")
+
+
+def test_a_signal_that_also_ends_a_shard_starts_nothing_again(cli, accidents):
+    write_csv("rows.csv", clicks(5000))
+    accidents[2] = lambda team: (signal.raise_signal(signal.SIGTERM), kill(team.shards.actors[0]))
+    assert "without saving" in cli("train rows.csv --workers 1 --save-every 0", code=130).err
+    assert Progress.load(Path("model"), None, None, None).row == 1024

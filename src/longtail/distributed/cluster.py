@@ -8,6 +8,7 @@ import secrets
 import socket
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from typing import Any
 from unittest import mock
 
@@ -69,21 +70,37 @@ def private_settings() -> Iterator[None]:
         yield
 
 
-def connect(address: str | None = None) -> bool:
-    """Use the Ray that the program has, else the one at ``address``, else a private one. Say if it is new."""
+def connect(address: str | None = None) -> None:
+    """Use the Ray that the program has, else the one at ``address``, else a private one."""
     with _starting:
         if ray.is_initialized():
             if address not in (None, "auto", own := ray.get_runtime_context().gcs_address):
                 raise ClusterError(
                     f"This program already uses the Ray at {own}, so it cannot join {address}."
                 )
-            return False
-        if address is None:
-            with private_settings():
-                ray.init("local", num_gpus=0, include_dashboard=False, **_QUIET)
-        else:
+        elif address is not None:
             _join(address)
-        return True
+        elif threading.current_thread() is threading.main_thread():
+            _start_private()
+        else:
+            threading.Thread(target=_start_and_stay, args=(started := Future[None](),), daemon=True).start()
+            started.result()
+
+
+def _start_private() -> None:
+    with private_settings():
+        ray.init("local", num_gpus=0, include_dashboard=False, **_QUIET)
+
+
+def _start_and_stay(started: Future[None]) -> None:
+    """Linux ends Ray's processes with the thread that started them."""
+    try:
+        _start_private()
+    except Exception as error:
+        started.set_exception(error)
+    else:
+        started.set_result(None)
+        threading.Event().wait()
 
 
 def _join(address: str) -> None:

@@ -109,10 +109,10 @@ class FolderKeeper(Keeper):
         self._publish_every = math.inf if publish_every is None else publish_every
         self._published = time.monotonic()
         self._fingerprint = functools.cache(lambda: fingerprint(paths))  # A short run never needs it.
-        self._due, self._signalled = time.monotonic() + seconds, False
+        self._due, self.is_signalled = time.monotonic() + seconds, False
 
     def between_blocks(self, progress: Progress) -> None:
-        start, stopping = time.monotonic(), self._signalled
+        start, stopping = time.monotonic(), self.is_signalled
         if not stopping and start >= self._published + self._publish_every:
             progress.publish(self._out, self._fingerprint())
             self._published = time.monotonic()
@@ -131,7 +131,7 @@ class FolderKeeper(Keeper):
         """Put off the first signal until the tables agree with each other. A second one acts at once."""
 
         def note(number: int, frame: FrameType | None) -> None:
-            self._signalled = True
+            self.is_signalled = True
             self.release_signals()
 
         if threading.current_thread() is threading.main_thread():

@@ -14,11 +14,11 @@ from longtail.data.files import Files
 from longtail.data.listing import fingerprint
 from longtail.data.names import Names
 from longtail.data.source import Dialect
-from longtail.errors import LongtailError
+from longtail.errors import ClusterError, LongtailError
 from longtail.table.budget import Budget
 from longtail.training import structure
 from longtail.training.fitting import Job, change_settings, fit
-from longtail.training.progress import FolderKeeper, Progress, unfinished_input
+from longtail.training.progress import FolderKeeper, Interrupted, Progress, unfinished_input
 from longtail.training.reporter import Reporter
 from longtail.training.settings import Settings
 from longtail.training.team import ALONE, Team
@@ -72,8 +72,15 @@ def train(request: Request, reporter: Reporter, team: Team = ALONE) -> dict[str,
             device=request.device,
             team=team,
         )
-        trained = fit(job, trained, progress, keeper, reporter)
-        checkpoint.save(trained.to_state(), out, incremental=request.publish_every is not None)
+        try:
+            trained = fit(job, trained, progress, keeper, reporter)
+            checkpoint.save(trained.to_state(), out, incremental=request.publish_every is not None)
+        except ClusterError as error:
+            if keeper.is_signalled:  # The others got the signal too, and must not be started again.
+                raise Interrupted(
+                    "Stopped, without saving the progress since the last checkpoint."
+                ) from error
+            raise
         folders.delete(out / UNFINISHED)
     classes = trained.model.schema.classes
     positive = {"positive": ", ".join(classes.positive)} if classes else {}
