@@ -96,7 +96,7 @@ class Meter(Reporter):
 
     def progress(self, stage, share, rows, loss=None):
         own = psutil.Process()
-        seconds = [sum(own.cpu_times()[:2])] + [
+        seconds = [sum(own.cpu_times()[:2]), time.thread_time()] + [
             sum(sum(each.cpu_times()[:2]) for each in own.children(True) if each.name().startswith(kind))
             for kind in ("ray::Worker", "ray::Shard")
         ]
@@ -108,7 +108,7 @@ class Meter(Reporter):
 
 def costs(rounds):
     """With every message on a socket, as between machines, so that loopback counts its bytes."""
-    titles = "Thousand rows/s", "Bytes a row", "Coordinator, µs a row", "Workers", "Shards"
+    titles = "Thousand rows/s", "Bytes a row", "Coordinator, µs a row", "Its main thread", "Workers", "Shards"
     print_header("Model", "Batch", *titles)
     inline = dict.fromkeys(
         ["RAY_max_direct_call_object_size", "RAY_task_rpc_inlined_bytes_limit"], "400000000"

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import uuid
+from pathlib import Path
 
 import psutil
 import pytest
@@ -92,6 +93,12 @@ assert len(other) == 0
 with pytest.raises(lt.ClusterError, match="Ray was shut down"):
     table.lookup([1])
 """)
+
+
+def test_the_python_in_the_docs_runs(cli):
+    page = Path(__file__).parents[1] / "docs/distributed.md"
+    (sample,) = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    assert not python(sample).stdout and Path("users").is_dir()
 
 
 def test_a_push_whose_answer_is_lost_is_applied_once():

@@ -11,12 +11,10 @@ from longtail.distributed.routing import Route, fill_rows
 from longtail.distributed.shard import Header, Shard
 from longtail.errors import ClusterError
 from longtail.kernels import sharding, upkeep
-from longtail.kernels.grouping import sum_repeats
-from longtail.kernels.memory import aligned_zeros
 from longtail.policies import BloomFilter, Policies
 from longtail.table import Table
 from longtail.table.allocation import empty_rows
-from longtail.table.arrays import HOST, Shares, occurrences
+from longtail.table.arrays import HOST, Shares, occurrences, summed
 from longtail.table.bloom import Bloom
 from longtail.table.changes import Changes
 from longtail.table.distinct import distinct
@@ -105,9 +103,7 @@ class ShardedStore(OnHost, Writable):
 
     def update(self, rule: Any, ids: np.ndarray, grads: np.ndarray, shares: Shares, repeats: Any) -> bool:
         merged = self._merged(ids)
-        sums = aligned_zeros((len(merged.ids), self.dim))
-        sources, scales = shares or HOST.single_shares(len(ids))
-        sum_repeats(grads, sources, scales, merged.places, sums)
+        sums = summed(grads, shares, merged.places, len(merged.ids))
         if not sharding.are_safe(sums):
             return False
         counts = occurrences(merged.places, len(sums), repeats) if self.policies.counting else None
@@ -119,9 +115,7 @@ class ShardedStore(OnHost, Writable):
         self, rule: Any, ids: np.ndarray, grads: np.ndarray, scale: float, *, summing: bool
     ) -> bool:
         """Repeats travel one by one, as each may be a step of its own."""
-        if summing and not sharding.are_safe(
-            HOST.merged(ids, grads, HOST.single_shares(len(ids)), None, False).sums
-        ):
+        if summing and not sharding.are_safe(HOST.merged(ids, grads, (), None, False).sums):
             return False
         route = self._route(ids)
         shares = route.shares(route.sorted(ids), route.sorted(grads))

@@ -8,8 +8,10 @@ import numpy as np
 
 from longtail.kernels.hashing import mix
 from longtail.kernels.jit import inline, kernel
-from longtail.kernels.memory import address_of, copy_bytes, ints_at, prefetch, row_of
-from longtail.kernels.vectors import add_row
+from longtail.kernels.lanes import LANES
+from longtail.kernels.memory import address_of, copy_bytes, ints_at, prefetch
+from longtail.kernels.threads import Crew, first_task, next_task, share
+from longtail.kernels.vectors import FLOAT, add_row, fill_row, prefetch_row, rows_ahead
 
 CHUNK = 8192  # Ids dealt by one task.
 SEEN_PER_ID = 3  # Entries of scratch space for `number_distinct`, which uses at least half of them.
@@ -141,9 +143,25 @@ def number_each_row(
 
 @kernel
 def sum_repeats(
-    grads: np.ndarray, sources: np.ndarray, scales: np.ndarray, numbers: np.ndarray, sums: np.ndarray
+    crew: Crew,
+    grads: np.ndarray,
+    shares: tuple[np.ndarray, np.ndarray],
+    numbers: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    """Add row ``sources[i]`` of ``grads``, times ``scales[i]``, to row ``numbers[i]`` of ``sums``."""
-    for i in range(len(numbers)):
-        prefetch(address_of(sums) + np.int64(numbers[min(i + 16, len(numbers) - 1)]) * sums.strides[0])
-        add_row(row_of(sums, numbers[i]), row_of(grads, sources[i]), scales[i], sums.shape[1])
+    """Sum gradients into row ``numbers[i]`` of ``sums``. With ``shares``, each is a row of ``grads``, scaled.
+
+    A task has some of the columns, so that each sum keeps its order.
+    """
+    (sources, scales), size, task = shares, sums.strides[0], first_task(crew)
+    while task >= 0:
+        start, end = share(crew, task, -(-sums.shape[1] // LANES))
+        width, skipped = min(end * LANES, sums.shape[1]) - start * LANES, start * LANES * FLOAT
+        first, target, ahead = address_of(grads) + skipped, address_of(sums) + skipped, rows_ahead(4 * width)
+        for row in range(len(sums)):
+            fill_row(target + row * size, 0.0, width)
+        for i in range(len(numbers)):
+            prefetch_row(target + np.int64(numbers[min(i + ahead, len(numbers) - 1)]) * size, width)
+            source, scale = (0 + sources[i], scales[i]) if len(sources) else (i, np.float32(1))
+            add_row(target + np.int64(numbers[i]) * size, first + source * size, scale, width)
+        task = next_task(crew)

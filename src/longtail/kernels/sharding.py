@@ -11,9 +11,10 @@ import numpy as np
 from longtail.kernels.bloom import line_of
 from longtail.kernels.jit import inline, kernel
 from longtail.kernels.memory import address_of, read_like
+from longtail.kernels.reading import is_worth_streaming
 from longtail.kernels.rules import step_record
 from longtail.kernels.threads import Crew, first_task, next_task, share
-from longtail.kernels.vectors import FLOAT, copy_row, dot_rows, prefetch_row
+from longtail.kernels.vectors import FLOAT, copy_row, dot_rows, prefetch_row, stream_row
 from longtail.kernels.writing import MAX_GRADIENT_NORM
 
 BUCKETS = 1 << 31  # Without a filter.
@@ -62,18 +63,23 @@ def deal(
 @kernel
 def copy_listed(crew: Crew, addresses: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
     """Fill each row of ``out`` from the address at its place."""
-    width, task = out.shape[1], first_task(crew)
+    width, streaming, task = out.shape[1], is_worth_streaming(out), first_task(crew)
     while task >= 0:
         start, end = share(crew, task, len(places))
         for i in range(start, end):
             prefetch_row(addresses[places[min(i + _AHEAD, end - 1)]], width)
-            copy_row(address_of(out) + i * width * FLOAT, addresses[places[i]], width)
+            if streaming:
+                stream_row(address_of(out) + i * width * FLOAT, addresses[places[i]], width)
+            else:
+                copy_row(address_of(out) + i * width * FLOAT, addresses[places[i]], width)
         task = next_task(crew)
 
 
 @kernel
 def are_safe(sums: np.ndarray) -> bool:
     """Whether a table would take these gradients of distinct ids."""
+    if dot_rows(address_of(sums), address_of(sums), sums.size) <= MAX_GRADIENT_NORM**2 / 2:
+        return True
     safe = True
     for i in range(len(sums)):
         row = address_of(sums) + i * sums.strides[0]

@@ -9,7 +9,7 @@ from longtail.kernels import pooling
 from longtail.kernels.grouping import sum_repeats
 from longtail.kernels.ledger import MOST_COUNT
 from longtail.kernels.reading import copy_floats
-from longtail.kernels.threads import run_tasks
+from longtail.kernels.threads import get_num_threads, run_tasks
 from longtail.table import allocation, arguments
 from longtail.table.distinct import distinct
 
@@ -20,6 +20,7 @@ _FLOATS_PER_TASK = 1 << 17
 
 # For bags, which row of the gradients each id takes, and times what. Empty if each id has its own.
 Shares = tuple[Any, ...]
+NO_SHARES = np.empty(0, np.uint32), np.empty(0, np.float32)  # As kernels take that.
 
 
 class Merged(NamedTuple):
@@ -95,9 +96,16 @@ class Arrays:
 
     def merged(self, ids: Any, grads: Any, shares: Shares, repeats: Any, counting: bool) -> Merged:
         found, numbers = distinct(ids)
-        sums = np.zeros((len(found), grads.shape[1]), np.float32)
-        sum_repeats(grads, shares[0], shares[1], numbers, sums)
+        sums = summed(grads, shares, numbers, len(found))
         return Merged(found, sums, occurrences(numbers, len(found), repeats) if counting else None)
+
+
+def summed(grads: np.ndarray, shares: Shares, numbers: np.ndarray, count: int) -> np.ndarray:
+    """The gradient of each of ``count`` distinct ids, given their ``numbers``."""
+    sums = allocation.empty_rows(count, dim := grads.shape[1])
+    tasks = min(max(dim // 32, 1), get_num_threads(), 1 + len(numbers) * dim // _FLOATS_PER_TASK)
+    run_tasks(sum_repeats, tasks, grads, shares or NO_SHARES, numbers, sums)
+    return sums
 
 
 def occurrences(numbers: np.ndarray, count: int, repeats: np.ndarray | None = None) -> np.ndarray:

@@ -14,7 +14,7 @@ from longtail.kernels.records import Form
 from longtail.kernels.threads import run_tasks
 from longtail.policies import Policies
 from longtail.table.allocation import empty_rows, scratch
-from longtail.table.arrays import HOST, Arrays, Shares
+from longtail.table.arrays import HOST, NO_SHARES, Arrays, Shares
 from longtail.table.bloom import check_filters_fit
 from longtail.table.budget import Budget
 from longtail.table.distinct import distinct
@@ -26,7 +26,7 @@ from longtail.table.writable import Writable
 _IDS_PER_READ = 4096  # A task of this size outlasts the waking of a thread.
 _IDS_PER_PART = 8192
 _MOST_PARTS = 256
-_NO_POSITIONS, _NO_SCALES = np.empty(0, np.uint32), np.empty(0, np.float32)
+_NO_POSITIONS, _NO_SCALES = NO_SHARES
 _NO_ROOMS = np.empty((_MOST_PARTS, 0), np.float32)
 
 
@@ -114,7 +114,7 @@ class Store(OnHost, Writable):
         return marks
 
     def update(self, rule: Any, ids: np.ndarray, grads: np.ndarray, shares: Shares, repeats: Any) -> bool:
-        sources, scales = shares or (_NO_POSITIONS, _NO_SCALES)
+        sources, scales = shares or NO_SHARES
         gradients = grads, sources, scales, _NO_POSITIONS if repeats is None else repeats
         plan, totals, _ = self._plan(ledger.UPDATE, ids, gradients, summing=True)
         if not totals[ledger.REFUSED]:

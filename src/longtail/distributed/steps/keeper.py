@@ -47,7 +47,7 @@ class _Stepped:
         return out
 
     def step(self, number: int, places: np.ndarray, grads: np.ndarray) -> None:
-        places, sums, _ = HOST.merged(places, grads, HOST.single_shares(len(places)), None, False)
+        places, sums, _ = HOST.merged(places, grads, (), None, False)
         if not sharding.are_safe(sums):
             raise diverged()
         moves = (sums[:, 0] != 0) | (places >= self._always_from)
