@@ -48,10 +48,10 @@ def step(rounds):
 
 def small_steps(rounds):
     print_header("Ids a step", "Two shards, ms", "A plain table")
-    with cluster.connected(None):
+    with cluster.connected(None), Shards(2) as shards:
         for count in (1, 100, 10_000):
             ids, grads, cells = np.arange(count), np.ones((count, 16), np.float32), []
-            for table in (ShardedTable(16), lt.Table(16)):
+            for table in (ShardedTable(16, shards=shards), lt.Table(16)):
                 times = [time.perf_counter()]
                 for _ in range(100 * rounds):
                     table.update(ids, table.lookup(ids) + grads)

@@ -95,6 +95,20 @@ with pytest.raises(lt.ClusterError, match="Ray was shut down"):
 """)
 
 
+def test_fits_that_overlap_share_one_ray_and_the_last_stops_it():
+    python("""
+import signal, ray, longtail as lt
+from concurrent.futures import ThreadPoolExecutor
+def fit(epochs):
+    model = lt.Classifier(workers=1, epochs=epochs)
+    return model.fit({"id": [1, 2, 3] * 9}, [0, 1, 1] * 9).metrics_["epochs"]
+with ThreadPoolExecutor() as pool:
+    assert list(pool.map(fit, [1, 1000])) == [1, 1000]
+assert not ray.is_initialized()
+assert fit(2) == 2 and not ray.is_initialized() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+""")
+
+
 def test_the_python_in_the_docs_runs(cli):
     page = Path(__file__).parents[1] / "docs/distributed.md"
     (sample,) = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)

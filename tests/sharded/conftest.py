@@ -18,8 +18,9 @@ def nodes():
         nodes = Cluster()
         for _ in range(2):
             nodes.add_node(num_cpus=1, include_dashboard=False, object_store_memory=1 << 30)
-        with cluster.connected(nodes.address):
-            yield nodes
+        cluster.connect(nodes, nodes.address)
+        yield nodes
+        ray.shutdown()
         nodes.shutdown()
 
 

@@ -143,9 +143,12 @@ def test_input_that_cannot_be_read_again_stops_the_run(refused, accidents):
 
     accidents[2] = change_input
     assert "input has changed" in refused("train rows.csv --workers 1 --save-every 0")
+    Path("rows.csv").write_text(text)
+    accidents[3] = change_input  # This time before the resumed run has saved anything.
+    assert "input has changed" in refused("train rows.csv --workers 1 --resume")
     os.mkfifo("pipe")
     threading.Thread(target=Path("pipe").write_text, args=(text,), daemon=True).start()
-    accidents[4] = lambda team: kill(team.shards.actors[0])
+    accidents[5] = lambda team: kill(team.shards.actors[0])
     assert "a pipe cannot be read again" in refused("train pipe --workers 1 --save-every 0 --out piped")
 
 

@@ -91,7 +91,15 @@ def test_four_shards_load_on_any_number(tmp_path):
             assert contents(trained(loaded, 2)) == later[name]
 
 
-def test_one_chain_may_have_links_of_any_number_of_shards(three, tmp_path):
+def test_a_refused_setting_loses_no_table(three, tmp_path):
+    table = trained(ShardedTable(3, shards=three, memory=1000, spill_dir=tmp_path))
+    before = contents(table)
+    with pytest.raises(lt.LongtailError, match="Bloom filters would take"):
+        table.admission = lt.BloomFilter(2, ids=100_000)
+    assert contents(table) == before
+
+
+def test_one_chain_may_have_links_of_any_number_of_shards(three, tmp_path, cli):
     plain = trained(lt.Table(3))
     plain.save(tmp_path)
     follower = lt.Table.load(tmp_path)
@@ -102,6 +110,7 @@ def test_one_chain_may_have_links_of_any_number_of_shards(three, tmp_path):
         table.save(tmp_path, incremental=True)
         assert follower.refresh(tmp_path) and contents(follower) == contents(plain)
     assert list(map(len, folders.saves_in(folders.read_manifest(tmp_path)))) == [1, 3, 1, 2]
+    assert cli("inspect . --json").json["deltas"] == 3
     assert contents(ShardedTable.load(tmp_path, shards=three)) == contents(plain)
 
 

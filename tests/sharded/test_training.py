@@ -119,6 +119,17 @@ def test_bad_options(refused, options, cause):
     assert cause in refused(f"train rows.csv {options}")
 
 
+def test_a_function_that_cannot_travel_is_named(cli, refused, monkeypatch):
+    write_csv("rows.csv", clicks(100))
+    Path("locked.py").write_text(
+        "import threading\nLOCK = threading.Lock()\n"
+        "def net(inputs, net):\n    with LOCK:\n        return net.score('score', [inputs.fields])\n"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    assert "cannot be pickled" in refused("train rows.csv --epochs 1 --model locked.py:net --workers 1")
+    assert cli("train rows.csv --epochs 1 --model locked:net --workers 1 --json").json["rows"] == 100
+
+
 def test_an_estimator_brings_its_model_home():
     rows = pa.table(clicks(600))
     plain, spread = (lt.Classifier(**more).fit(rows) for more in ({}, {"workers": 1, "shards": 2}))

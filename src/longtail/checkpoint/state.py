@@ -115,7 +115,8 @@ def load(
             name: Table.from_description(saved, None, budget, device) for name, saved in described.items()
         }
         if not parts:
-            _fill(manifest["chain"], manifest, tables, files)
+            _share_out(list(tables.values()))
+            _apply(manifest["chain"], manifest, tables, files)
         elif not all(parts.run(_fill_part, tables, folder.absolute(), manifest["id"])):
             if folders.version_of(folder) == manifest["id"]:
                 raise CheckpointError(f"{folder} holds another checkpoint on some shard's machine than here.")
@@ -134,20 +135,9 @@ def _fill_part(part: Part, tables: dict[str, Table], folder: Path, version: str)
         raise folders.not_shared(folder)
     with folders.reading(folder, lambda manifest: folders.files_of(links_of(manifest))) as (manifest, files):
         if manifest["id"] == version:
-            _fill(links_of(manifest), manifest, tables, files, part)
+            _share_out(list(tables.values()))
+            _apply(links_of(manifest), manifest, tables, files, part)
         return manifest["id"] == version
-
-
-def _fill(
-    links: list[Link],
-    manifest: Manifest,
-    tables: dict[str, Table],
-    files: dict[str, BinaryIO],
-    part: Part | None = None,
-) -> None:
-    for budget in {table.budget for table in tables.values() if table.budget}:
-        _share_out(budget, list(tables.values()))
-    _apply(links, manifest, tables, files, part)
 
 
 def catch_up(state: State, folder: Path, before_change: Callable[[], object] = tuple) -> State | None:
@@ -185,7 +175,10 @@ def catch_up(state: State, folder: Path, before_change: Callable[[], object] = t
             return _state(folder, manifest, state.tables, files)
 
 
-def _share_out(budget: Budget, tables: list[Table]) -> None:
+def _share_out(tables: list[Table]) -> None:
+    """Their common budget, if they have one."""
+    if not (budget := next((table.budget for table in tables), None)):
+        return
     check_filters_fit((table.admission for table in tables), budget)
     tiers = [table.store.tiers for table in tables if isinstance(table.store, Store)]
     shares = budget.fair_shares([each.expected * each.bytes_per_id for each in tiers])

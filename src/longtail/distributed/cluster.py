@@ -2,18 +2,20 @@
 
 import collections
 import contextlib
+import functools
 import logging
 import os
 import secrets
+import signal
 import socket
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 from unittest import mock
 
 import ray
-from ray._private import node, ray_constants
+from ray._private import node, ray_constants, worker
 
 from longtail.errors import ClusterError
 from longtail.kernels.threads import set_num_threads
@@ -22,9 +24,9 @@ MOST_PROCESSES = 1024  # Of each kind.
 _SECONDS_TO_START, _SECONDS_TO_ANSWER = 600, 10
 # They wait for each other most of the time, so a full CPU each would keep a small cluster from starting them.
 _OPTIONS: dict[str, Any] = {"num_cpus": 1e-4, "scheduling_strategy": "SPREAD", "enable_task_events": False}
-_QUIET: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process.
 _starting = threading.Lock()
+_holders: set[object] = set()  # Of the connection. None never lets go.
 
 
 class Lost(ClusterError):
@@ -70,32 +72,59 @@ def private_settings() -> Iterator[None]:
         yield
 
 
-def connect(address: str | None = None) -> None:
-    """Use the Ray that the program has, else the one at ``address``, else a private one."""
+def connect(holder: object, address: str | None = None, *, for_good: bool = True) -> None:
+    """Use the Ray that the program has, else the one at ``address``, else a private one.
+
+    One that this starts or joins stays ``for_good``, or else until every holder has called ``release``.
+    """
     with _starting:
-        if ray.is_initialized():
-            if address not in (None, "auto", own := ray.get_runtime_context().gcs_address):
-                raise ClusterError(
-                    f"This program already uses the Ray at {own}, so it cannot join {address}."
-                )
-        elif address is not None:
-            _join(address)
-        elif threading.current_thread() is threading.main_thread():
-            _start_private()
-        else:
-            threading.Thread(target=_start_and_stay, args=(started := Future[None](),), daemon=True).start()
-            started.result()
+        if not ray.is_initialized():
+            _open(address)
+            _holders.clear()
+            _holders.update([None] * for_good)
+        elif address not in (None, "auto", own := ray.get_runtime_context().gcs_address):
+            raise ClusterError(f"This program already uses the Ray at {own}, so it cannot join {address}.")
+        elif not _holders:  # The program's own.
+            _holders.add(None)
+        _holders.add(holder)
+
+
+def release(holder: object) -> None:
+    with _starting:
+        if _holders == {holder}:
+            ray.shutdown()
+        _holders.discard(holder)
+
+
+def _open(address: str | None) -> None:
+    start = _start_private if address is None else functools.partial(_join, address)
+    if threading.current_thread() is not threading.main_thread():
+        threading.Thread(target=_start_and_stay, args=(start, started := Future[None]()), daemon=True).start()
+        return started.result()
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        start()
+    finally:  # Ray puts in its own.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL if handler is None else handler)
+
+
+def _init_quietly(address: str, **options: Any) -> None:
+    with mock.patch.object(worker, "listen_error_messages"):  # It would print each death among the results.
+        ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
 
 
 def _start_private() -> None:
-    with private_settings():
-        ray.init("local", num_gpus=0, include_dashboard=False, **_QUIET)
+    try:
+        with private_settings():
+            _init_quietly("local", num_gpus=0, include_dashboard=False)
+    except (OSError, RuntimeError) as error:
+        raise ClusterError(f"Ray could not start: {first_line(error)}") from error
 
 
-def _start_and_stay(started: Future[None]) -> None:
+def _start_and_stay(start: Callable[[], None], started: Future[None]) -> None:
     """Linux ends Ray's processes with the thread that started them."""
     try:
-        _start_private()
+        start()
     except Exception as error:
         started.set_exception(error)
     else:
@@ -113,7 +142,7 @@ def _join(address: str) -> None:
     try:
         if address != "auto":  # Ray itself would try for minutes.
             socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_ANSWER).close()
-        ray.init(address, **_QUIET)
+        _init_quietly(address)
     except (OSError, RuntimeError, ray.exceptions.RayError) as error:
         raise ClusterError(f"Cannot join the Ray at {address}: {first_line(error)}") from None
 
@@ -121,13 +150,11 @@ def _join(address: str) -> None:
 @contextlib.contextmanager
 def connected(address: str | None) -> Iterator[None]:
     """``connect``, and at the end leave a Ray that was joined or stop one that was started."""
-    is_ours = not ray.is_initialized()
+    connect(holder := object(), address, for_good=False)
     try:
-        connect(address)
         yield
     finally:
-        if is_ours:
-            ray.shutdown()
+        release(holder)
 
 
 def spawn(kind: type[Process], count: int, **options: Any) -> list[Any]:

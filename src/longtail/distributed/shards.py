@@ -20,6 +20,7 @@ from longtail.errors import ClusterError
 from longtail.policies import Policies
 from longtail.table import Table
 from longtail.table.arguments import as_whole
+from longtail.table.bloom import check_filters_fit
 from longtail.table.budget import Budget
 from longtail.table.layout import Layout
 from longtail.table.parts import Parts
@@ -39,7 +40,8 @@ class Shards(Parts):
     def __init__(self, count: int, *, threads: int | None = None) -> None:
         self.count = as_whole("shards", count, 1, cluster.MOST_PROCESSES)
         threads = None if threads is None else as_whole("threads", threads, 1, 1024)
-        cluster.connect()
+        self._hold = object()
+        cluster.connect(self._hold)
         concurrency = 4 * cluster.MOST_PROCESSES
         self.actors = cluster.spawn(Shard, count, max_task_retries=_RETRIES, max_concurrency=concurrency)
         self.bytes_sent = self.bytes_received = self.round_trips = 0
@@ -52,13 +54,18 @@ class Shards(Parts):
         self._totals: dict[int, np.ndarray] | None = None
         self._ended: str | None = None
         self._session = cluster.session()
-        cluster.await_start(self.actors, "shard", threads)
+        try:
+            cluster.await_start(self.actors, "shard", threads)
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         """Stop the processes. What was not saved is gone."""
         self._ended = self._ended or "The shards were closed."
         if (os.getpid(), cluster.session()) == (self._process, self._session):
             cluster.stop(self.actors)
+            cluster.release(self._hold)
         self.actors = []
 
     def __enter__(self) -> Self:
@@ -75,10 +82,17 @@ class Shards(Parts):
     def new_store(
         self, layout: Layout, policies: Policies, budget: Budget | None, recipe: dict[str, Any]
     ) -> ShardedStore:
+        check_filters_fit([policies.admission], budget)
         store = ShardedStore(self, next(self._numbers), layout, policies)
-        given = {"dim": layout.dim, "dtype": layout.dtype, **recipe, **policies._asdict()}
-        spilling = budget and (self._budgets.setdefault(budget, store.number), budget.total, budget.folder)
-        self.post([], _create, self.to_all(store.number, layout.optimizer, given, spilling))
+        if budget and budget not in self._budgets:  # Asked, as a shard may be unable to make the folder.
+            self.ask([], _add_budget, self.to_all(store.number, budget.total, budget.folder))
+            self._budgets[budget] = store.number
+        given = {"dim": layout.dim, "optimizer": layout.optimizer, "dtype": layout.dtype, **recipe}
+        self.post(
+            [],
+            _create,
+            self.to_all(store.number, given | policies._asdict(), budget and self._budgets[budget]),
+        )
         weakref.finalize(store, self._dropped.append, store.number)
         return store
 
@@ -174,10 +188,12 @@ def _commands(
 # These run on a shard.
 
 
-def _create(shard: Shard, _: Any, number: int, optimizer: Any, given: dict[str, Any], spilling: Any) -> None:
-    if spilling and spilling[0] not in shard.budgets:
-        shard.budgets[spilling[0]] = Budget(*spilling[1:])
-    table = Table(optimizer=optimizer, memory=spilling and shard.budgets[spilling[0]], **given)
+def _add_budget(shard: Shard, _: Any, number: int, *arguments: Any) -> None:
+    shard.budgets[number] = Budget(*arguments)
+
+
+def _create(shard: Shard, _: Any, number: int, given: dict[str, Any], budget: int | None) -> None:
+    table = Table(memory=None if budget is None else shard.budgets[budget], **given)
     shard.tables[number], table.writable.is_part = table, True
 
 

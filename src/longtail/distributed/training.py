@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -103,10 +104,13 @@ def train(request: run.Request, scale: Scale, reporter: Reporter) -> dict[str, A
     def saved() -> object:
         return folders.version_of(out), folders.version_of(out / UNFINISHED)
 
+    def is_under_way() -> bool:
+        return (unfinished := unfinished_input(out)) is not None and unfinished == fingerprint(request.paths)
+
     def attempt(team: Team) -> dict[str, Any]:
-        if saved() == at_first:
+        if next(attempts) == 0 or (saved() == at_first and not was_under_way):
             return run.train(request, reporter, team)
-        if unfinished_input(out) != fingerprint(request.paths):
+        if not is_under_way():
             raise ClusterError(
                 f"The input has changed, so the run cannot go on. Its checkpoint in {out} is whole."
             )
@@ -119,6 +123,7 @@ def train(request: run.Request, scale: Scale, reporter: Reporter) -> dict[str, A
 
     with run.claimed(out):
         at_first, has_pipes = saved(), any(map(is_pipe, request.paths))
+        was_under_way, attempts = request.resume and is_under_way(), itertools.count()
         result = _surviving(attempt, scale, reporter, has_pipes, out, saved, advice)
     return result | {"seconds": round(time.monotonic() - started, 2)}
 

@@ -50,7 +50,7 @@ def describe_table(folder: Path) -> dict[str, Any] | None:
         for name, value in manifest["tables"][0].items()
         if name not in ("name", "file", "faded_at") and value not in (None, [])
     }
-    sizes = {"deltas": len(manifest["chain"]) - 1, "bytes": sum(manifest["files"].values())}
+    sizes = {"deltas": len(folders.saves_in(manifest)) - 1, "bytes": sum(manifest["files"].values())}
     return {"kind": manifest["kind"], **shown, **sizes}
 
 

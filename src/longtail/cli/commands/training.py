@@ -1,6 +1,5 @@
 """The commands that train a model."""
 
-import contextlib
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -139,8 +138,7 @@ def train(
             else:
                 from longtail.distributed import training
 
-                with contextlib.redirect_stdout(sys.stderr):  # Ray prints when a process dies.
-                    result = training.train(request, training.Scale(*scale, threads), reporter)
+                result = training.train(request, training.Scale(*scale, threads), reporter)
     except KeyboardInterrupt as stop:
         say(str(stop) or "Stopped.")
         sys.exit(130)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import pickle
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from longtail.distributed.group import Opened, ShardedGroup
 from longtail.distributed.shards import Shards
 from longtail.distributed.steps import keeper
 from longtail.distributed.steps.learner import PLACE_BITS, Assignment
+from longtail.errors import LongtailError
 from longtail.models.base import diverged
 from longtail.models.deep import Deep
 from longtail.models.features import Block
@@ -39,7 +41,14 @@ class Leader:
         folders = [str(Path(each).absolute()) for each in sys.path]
         cluster.results([worker.search.remote(folders) for worker in workers], "worker")
         described = shards.actors, model.schema, model.design, model.function
-        cluster.results([worker.enlist.remote(*described) for worker in workers], "worker")
+        try:
+            calls = [worker.enlist.remote(*described) for worker in workers]
+        except (TypeError, pickle.PicklingError) as error:
+            raise LongtailError(
+                "The model function uses a global that cannot be pickled, so workers cannot get it: "
+                f"{cluster.first_line(error.__cause__ or error)} Name it as module:function instead."
+            ) from None
+        cluster.results(calls, "worker")
 
     def __call__(self, model: Deep, block: Block, bounds: np.ndarray, rare: int, again: bool) -> np.ndarray:
         keys, steps = model.wiring.keys_of(block), len(bounds) - 1
