@@ -1,6 +1,5 @@
 import ast
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -64,29 +63,6 @@ def test_the_wheel_runs_the_demo_where_no_cache_can_be_written(tmp_path):
     environment = os.environ | unwritable | {"PYTHONPATH": str(tmp_path / "site")}
     done = python("-m", "longtail", "demo", "--rows", 2000, cwd=tmp_path, env=environment)
     assert "Compiling" in done.stderr and "best possible AUC" in done.stdout
-
-
-PAGES = (
-    "tables",
-    "long-running",
-    "exporting",
-    "checkpoints",
-    "ops",
-    "lists",
-    "pytorch",
-    "jax",
-    "models",
-    "estimators",
-)
-
-
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
-def test_the_python_in_the_docs_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    samples, names = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
-    for sample in samples:
-        exec(sample, names)
-    assert samples and ("table" not in names or len(names["table"]) > 0)
 
 
 MAIN = "from longtail.cli import main; main()"

@@ -124,6 +124,7 @@ def test_a_copy_is_whole_and_separate(clone):
         (lambda t: setattr(t.optimizer, "learning_rate", 1), AttributeError, "lr"),
         (lambda t: lt.Table(0), ValueError, "dim"),
         (lambda t: lt.Table(2, "adam"), TypeError, "optimizer"),
+        (lambda t: lt.Ftrl(lr_power=-2), ValueError, "at least -1"),
         (lambda t: lt.Ftrl(lr_power=0.5), ValueError, "at most 0"),
         (lambda t: lt.Adam(beta1=1), ValueError, "below 1"),
         (lambda t: lt.Sgd(float("nan")), ValueError, "finite"),

@@ -146,7 +146,7 @@ class Ftrl(Optimizer):
     l1: float = setting(0.0, low=0)
     l2: float = setting(0.0, low=0)
     l2_shrinkage: float = setting(0.0, low=0)
-    lr_power: float = setting(-0.5, high=0)
+    lr_power: float = setting(-0.5, low=-1, high=0)  # Below -1, `mᵖ` could overflow on gradients that pass.
     initial_accumulator: float = setting(0.1, low=0)
 
     rule_type: ClassVar[Any] = rules.FtrlRule
