@@ -21,6 +21,7 @@ test: .venv/has-dev
 # Installs about 6 GB of peers and writes 7 GB of rows, all in .peers.
 bench: .venv/has-dev .peers/has-peers .peers/has-tfra
 	$(BIN)/python benchmarks/table_step.py
+	$(BIN)/python benchmarks/table_sweep.py
 	$(BIN)/python benchmarks/train_text.py
 	$(BIN)/python benchmarks/train_deep.py
 	$(BIN)/python benchmarks/sharded.py
