@@ -20,7 +20,7 @@ from longtail.table.changes import Changes
 from longtail.table.distinct import distinct
 from longtail.table.layout import Layout
 from longtail.table.store import OnHost
-from longtail.table.tier import Chosen
+from longtail.table.tier import Chosen, all_chosen
 from longtail.table.writable import Writable
 
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ class ShardedStore(OnHost, Writable):
         lasts = np.zeros(len(merged.ids), np.int64)
         np.maximum.at(lasts, merged.places, np.arange(len(ids)))
         shares = merged.route.shares(merged.ids, values[lasts], None if marks is None else marks[lasts])
-        self._write((_method, "assign", rule), shares)
+        self._write((_assign, rule), shares)
 
     def remove(self, ids: np.ndarray) -> int:
         if not len(ids):
@@ -217,10 +217,14 @@ def _on_store(shard: Shard, tables: list[Table], function: Callable[..., Any], *
 
 
 def _method(store: Writable, name: str, *args: Any) -> Any:
-    result = getattr(store, name)(*args)
-    if name == "assign":
-        store.after_write()  # Which, on a shard, only moves rows between memory and disk.
-    return result
+    return getattr(store, name)(*args)
+
+
+def _assign(
+    store: Writable, rule: Any, ids: np.ndarray, values: np.ndarray, marks: np.ndarray | None
+) -> None:
+    store.assign(rule, ids, values, marks)
+    store.after_write()  # Which, on a shard, only moves rows between memory and disk.
 
 
 def _on_bloom(store: Writable, name: str, *args: Any) -> Any:
@@ -232,8 +236,7 @@ def _epoch_of(store: Writable, version: str | None) -> int | None:
 
 
 def _chosen(store: Writable, test: upkeep.Test, share: float) -> Chosen:
-    ids, ranks = zip(*store.choose(test, share), strict=True)
-    return np.concatenate(ids), np.concatenate(ranks)
+    return all_chosen(store.choose, test, share)
 
 
 def _read(store: Writable, width: int, ids: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from longtail.table.table import Table
 
 _IDS_PER_THREAD = 4096
 _LOOKUP = -1
-_NONE_WAIT = np.empty(0, np.bool_)
+NONE_WAIT = np.empty(0, np.bool_)
 
 Counts = Callable[[], np.ndarray]  # How often each id occurs. It is called only if a table needs that.
 
@@ -64,7 +64,7 @@ class Group:
                 kind = _LOOKUP if counts is None else ledger.UPDATE
                 return self._read(ids, starts, counts, kind, np.empty((rows, count), np.int64), values)[0]
             self._run(frozen.gather_tables, count, ids, starts, np.zeros(count, np.int64), values)
-        return Lent(values, _NONE_WAIT)
+        return Lent(values, NONE_WAIT)
 
     @contextlib.contextmanager
     def editing(
@@ -121,7 +121,7 @@ class Group:
             if table.budget and isinstance(table.store, Store):
                 table.store.tiers.expect(ids[start:end])
         self._run(groups.read_tables, count, parts, entries, values, kind)
-        waits = _NONE_WAIT if counts is None else entries[ledger.RECORD, :count] == ledger.NO_ROW
+        waits = NONE_WAIT if counts is None else entries[ledger.RECORD, :count] == ledger.NO_ROW
         return Lent(values, waits), parts
 
     def _run(self, kernel: groups.Kernel, ids: int, *args: object) -> None:

@@ -61,7 +61,7 @@ class Tier:
             yield chosen[0], chosen[-1]
 
 
-def _below(choose: Chooser, test: upkeep.Test, share: float = 1) -> Chosen:
+def all_chosen(choose: Chooser, test: upkeep.Test, share: float = 1) -> Chosen:
     ids, ranks = zip(*choose(test, share), strict=True)
     return np.concatenate(ids), np.concatenate(ranks)
 
@@ -79,12 +79,12 @@ def lowest(choose: Chooser, bits: int, order: int, count: int, among: int) -> Ch
 
     A sample says how far up they reach, so that few others are ever listed.
     """
-    chosen = sample = _below(choose, (bits, order, LAST, LAST), min(_SAMPLE / among, 1))
+    chosen = sample = all_chosen(choose, (bits, order, LAST, LAST), min(_SAMPLE / among, 1))
     expected = len(sample[0]) * count / among
     margin = 4 * math.sqrt(expected) + 4
     while len(chosen[0]) < (among if chosen is sample else count):
         reach, margin = int(expected + margin), 4 * margin
-        chosen = _below(
+        chosen = all_chosen(
             choose, (bits, order, *(_nth(sample, reach) if reach < len(sample[0]) else (LAST,) * 2))
         )
     (ids, ranks), (rank, last) = chosen, _nth(chosen, count - 1)

@@ -22,10 +22,9 @@ from longtail.models.features import Block
 from longtail.models.sparse import Records, Sparse
 from longtail.models.wiring import Wiring
 from longtail.optimizers import Sgd
-from longtail.table.group import Lent
+from longtail.table.group import NONE_WAIT, Lent
 
 PLACE_BITS = 32
-_NONE_WAIT = np.empty(0, np.bool_)
 
 
 class Assignment(NamedTuple):
@@ -54,7 +53,7 @@ class _Borrowed:
         self.wanted = [
             (own - start).astype(np.uint32) for own, start in zip(self._split(places), bounds, strict=False)
         ]
-        self.lent = Lent(np.zeros((len(places), 2 * dim), np.float32), _NONE_WAIT)
+        self.lent = Lent(np.zeros((len(places), 2 * dim), np.float32), NONE_WAIT)
 
     def fill(self, rows: Sequence[np.ndarray]) -> None:
         self.lent.values[self._order, : self._dim] = np.concatenate(rows)
@@ -118,7 +117,7 @@ class Learner:
             None if bounds is None else _Borrowed(places, bounds, dim) for places, bounds, dim in groups
         ]
         linear, embeddings = (
-            each.lent if each else Lent(np.empty((0, 1), np.float32), _NONE_WAIT) for each in borrowed
+            each.lent if each else Lent(np.empty((0, 1), np.float32), NONE_WAIT) for each in borrowed
         )
         return _Batch(block, Records(keys, linear, embeddings), [each for each in borrowed if each])
 
